@@ -1,0 +1,35 @@
+#pragma once
+
+#include "pairgrad/framework/kernels/array.hpp"
+
+namespace pairgrad::kernels {
+
+/// All have one float type and a dense last axis. Query, key and value have the same leading axes.
+struct AttentionInputs {
+  Array query;    ///< [..., Q, d]
+  Array key;      ///< [..., K, d], K > 0
+  Array value;    ///< [..., K, e]
+  Array bias;     ///< Omitted, or [..., K] that broadcasts to [..., Q, K]
+  Array mask;     ///< Likewise
+  Array dropout;  ///< Likewise
+};
+
+struct Attended {
+  Array out;      ///< [..., Q, e]
+  Array softmax;  ///< [..., Q, 2]: each row's largest logit and the inverse of its total, for the backward pass
+};
+
+struct AttentionGradients {
+  Array query;
+  Array key;
+  Array value;
+  Array bias;
+};
+
+Attended attention(const AttentionInputs& in);
+
+/// The bias's gradient is added onto `bias_total`, which is writable and contiguous, or omitted if none is wanted.
+AttentionGradients attention_backward(const AttentionInputs& in, const Attended& forward, const Array& grad,
+                                      Array bias_total);
+
+}  // namespace pairgrad::kernels

@@ -1,0 +1,64 @@
+#include "pairgrad/framework/kernels/blas.hpp"
+
+#include <cassert>
+#include <complex>
+#include <limits>
+
+// xtensor-blas's lower layer, which takes leading dimensions. Renamed so that user code shares no instantiation.
+#define cxxblas pairgrad_cxxblas  // NOLINT(readability-identifier-naming)
+#include <xtensor-blas/xblas_config.hpp>
+// The configuration must come first.
+#include <xflens/cxxblas/cxxblas.cxx>  // NOLINT(bugprone-suspicious-include)
+
+extern "C" {
+void openblas_set_num_threads(int count);
+char* openblas_get_corename();
+}
+
+namespace pairgrad {
+
+std::string blas_kernel() { return openblas_get_corename(); }
+
+namespace kernels {
+namespace {
+
+template <class T>
+bool is_row_major(const Matrix<T>& x) {
+  return x.column_stride == 1 && x.row_stride >= x.columns;
+}
+
+template <class T>
+int leading_dimension(const Matrix<T>& x) {
+  return static_cast<int>(is_row_major(x) ? x.row_stride : x.column_stride);
+}
+
+template <class T>
+cxxblas::Transpose orientation(const Matrix<T>& x) {
+  return is_row_major(x) ? cxxblas::NoTrans : cxxblas::Trans;
+}
+
+}  // namespace
+
+template <class T>
+bool blas_accepts(const Matrix<T>& x) {
+  return (is_row_major(x) || is_row_major(x.transposed())) &&
+         std::max({x.rows, x.columns, x.row_stride, x.column_stride}) <= std::numeric_limits<int>::max();
+}
+
+template <class T>
+void blas_multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, bool add) {
+  // Our threads already fill the cores.
+  [[maybe_unused]] static const bool serial = (openblas_set_num_threads(1), true);
+  cxxblas::gemm<int>(cxxblas::RowMajor, orientation(a), orientation(b), static_cast<int>(a.rows),
+                     static_cast<int>(b.columns), static_cast<int>(a.columns), T(1), static_cast<const T*>(a.data),
+                     leading_dimension(a), static_cast<const T*>(b.data), leading_dimension(b), T(add ? 1 : 0),
+                     out.data, leading_dimension(out));
+}
+
+template bool blas_accepts(const Matrix<float>&);
+template bool blas_accepts(const Matrix<double>&);
+template void blas_multiply(const Matrix<float>&, const Matrix<float>&, const Matrix<float>&, bool);
+template void blas_multiply(const Matrix<double>&, const Matrix<double>&, const Matrix<double>&, bool);
+
+}  // namespace kernels
+}  // namespace pairgrad

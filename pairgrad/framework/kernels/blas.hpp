@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "pairgrad/framework/kernels/matrix.hpp"
+
+namespace pairgrad {
+
+/// OpenBLAS's name for the kernel that it chose for this processor.
+std::string blas_kernel();
+
+namespace kernels {
+
+/// Whether BLAS can take the matrix: one stride is 1, the other clears it, and every size fits in its `int`.
+template <class T>
+bool blas_accepts(const Matrix<T>& x);
+
+/// out = a b, or out += a b, on the calling thread.
+template <class T>
+void blas_multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, bool add);
+
+}  // namespace kernels
+}  // namespace pairgrad

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace pairgrad {
+
+/// What pairgrad throws. The message names the operation, the shapes and the rule that was broken.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Throws an Error with a message formatted by fmt.
+template <class... Args>
+[[noreturn]] void fail(fmt::format_string<const Args&...> message, const Args&... args) {
+  throw Error(fmt::vformat(message, fmt::make_format_args(args...)));
+}
+
+/// Calls `fail` unless `holds`.
+template <class... Args>
+void require(bool holds, fmt::format_string<const Args&...> message, const Args&... args) {
+  if (!holds) [[unlikely]] {
+    fail<Args...>(message, args...);
+  }
+}
+
+/// Base of the fmt formatter of a type that has `to_string`.
+template <class T>
+struct ToStringFormatter : fmt::formatter<fmt::string_view> {
+  auto format(const T& value, fmt::format_context& context) const {
+    const std::string text = to_string(value);
+    return fmt::formatter<fmt::string_view>::format(text, context);
+  }
+};
+
+}  // namespace pairgrad

@@ -1,0 +1,76 @@
+#include "pairgrad/framework/kernels/matmul.hpp"
+
+#include <vector>
+
+#include "pairgrad/framework/kernels/matrix.hpp"
+#include "pairgrad/framework/kernels/reduce.hpp"
+#include "pairgrad/framework/kernels/threads.hpp"
+
+namespace pairgrad::kernels {
+namespace {
+
+constexpr Index products_per_task = Index{1} << 19;
+
+// A weight gradient is small but sums over very many rows, so it is the depth that must be shared out.
+template <class T>
+void multiply_sharing_depth(const Matrix<T>& a, const Matrix<T>& b, const Array& out, const Array& start, Index tasks) {
+  const Index piece = divide_up(a.columns, tasks);
+  const Array partial = empty(Shape{divide_up(a.columns, piece), a.rows, b.columns}, out.dtype);
+  parallel_pieces(a.columns, piece, [&](Index first, Index end) {
+    multiply(a.some_columns(first, end - first), b.some_rows(first, end - first), matrix_of<T>(partial, first / piece),
+             first == 0 ? matrix_of<T>(start, 0) : Matrix<T>{});
+  });
+  copy(reshape(sum(partial, {0}), out.shape), out);
+}
+
+template <class T>
+void multiply_all(const Array& a, const Array& b, const Array& out, const Array& start) {
+  const Index matrices = out.shape.before(-2).elements();
+  const Index rows = out.shape[-2];
+  const Index depth = a.shape[-1];
+  const Index products = std::max<Index>(1, rows * out.shape[-1] * depth);
+  const Index wanted_tasks = free_threads() == 1 ? 1 : 2 * free_threads();
+  const Index tasks_each = std::clamp<Index>(products / products_per_task, 1, divide_up(wanted_tasks, matrices));
+  if (matrices == 1 && tasks_each > 1 && depth > 4 * rows) {
+    return multiply_sharing_depth(matrix_of<T>(a, 0), matrix_of<T>(b, 0), out, start, tasks_each);
+  }
+  const Index piece = divide_up(rows, tasks_each);
+  const Index pieces = divide_up(rows, piece);
+  parallel_pieces(matrices * pieces, divide_up(products_per_task, products), [&](Index first_task, Index end) {
+    for (Index task = first_task; task < end; ++task) {
+      const Index first = task % pieces * piece;
+      const auto part = [&](const Array& x) {
+        return matrix_of<T>(x, task / pieces).some_rows(first, std::min(piece, rows - first));
+      };
+      multiply(part(a), matrix_of<T>(b, task / pieces), part(out), part(start));
+    }
+  });
+}
+
+}  // namespace
+
+bool is_column_major(const Array& x) { return x.shape[-2] > 1 && x.shape[-1] > 1 && x.strides[-2] < x.strides[-1]; }
+
+Array as_matrices(const Array& x) {
+  const auto dense = [&](int axis) { return x.strides[axis] == 1 && x.shape[axis] > 1; };
+  if (dense(-1) || dense(-2)) return x;
+  return is_column_major(x) ? transpose(contiguous(transpose(x))) : contiguous(x);
+}
+
+Array matmul(const Array& a, const Array& b, Array start) {
+  const Shape batch = broadcast_shapes("matmul", a.shape.before(-2), b.shape.before(-2));
+  const Shape shape = batch + Shape{a.shape[-2], b.shape[-1]};
+  if (start.defined() && (start.rank() == 0 || start.strides[-1] != 1 || start.shape[-1] != shape[-1])) {
+    start = contiguous(broadcast(start, shape));
+  }
+  const bool in_place = start.defined() && start.shape == shape && is_writable(start);
+  Array out = in_place ? start : empty(shape, a.dtype);
+  if (out.size() == 0) return out;
+  const auto batched = [&](const Array& x) { return broadcast(x, batch + x.shape.from(-2)); };
+  with_float_type(a.dtype, [&]<class T>() {
+    multiply_all<T>(batched(a), batched(b), out, start.defined() ? broadcast(start, shape) : start);
+  });
+  return out;
+}
+
+}  // namespace pairgrad::kernels

@@ -1,0 +1,177 @@
+#include "pairgrad/framework/kernels/memory.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include "pairgrad/framework/kernels/error.hpp"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace pairgrad {
+namespace {
+
+constexpr std::size_t mebibyte = std::size_t{1} << 20;
+constexpr std::size_t cache_line = 64;
+constexpr std::size_t huge_page = 2 * mebibyte;
+
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool reuse_blocks = false;  // Reuse would hide faults from the sanitizer.
+#else
+constexpr bool reuse_blocks = true;
+#endif
+
+// Blocks come in four sizes per doubling: 256, 320, 384, 448, 512, 640...
+constexpr int classes_per_doubling = 4;
+constexpr int class_count = 56 * classes_per_doubling;
+
+constexpr std::size_t size_of_class(int size_class) {
+  return (cache_line * (classes_per_doubling + size_class % classes_per_doubling))
+         << (size_class / classes_per_doubling);
+}
+
+constexpr int class_of_size(std::size_t bytes) {
+  const std::size_t lines_below = (std::max(bytes, size_of_class(0)) - 1) / cache_line;
+  const int doublings = std::max(static_cast<int>(std::bit_width(lines_below)) - 3, 0);
+  return doublings * classes_per_doubling + static_cast<int>(lines_below >> doublings) - 3;
+}
+
+static_assert(class_of_size(0) == 0 && class_of_size(257) == 1 && size_of_class(class_of_size(mebibyte)) == mebibyte);
+
+struct Block {
+  std::byte* data;
+  int size_class;
+};
+
+struct FreeLists {
+  std::array<std::vector<std::byte*>, class_count> lists;
+  std::size_t bytes = 0;
+
+  void push(Block block) {
+    lists[block.size_class].push_back(block.data);
+    bytes += size_of_class(block.size_class);
+  }
+  bool has(int size_class) const { return !lists[size_class].empty(); }
+  Block pop(int size_class) {
+    std::byte* data = lists[size_class].back();
+    lists[size_class].pop_back();
+    bytes -= size_of_class(size_class);
+    return {data, size_class};
+  }
+};
+
+std::byte* allocate_from_system(std::size_t bytes) {
+  const std::size_t alignment = bytes >= 4 * huge_page ? huge_page : cache_line;
+  void* data = std::aligned_alloc(alignment, bytes);  // Sizes of classes are multiples of their alignment.
+  require(data != nullptr, "out of memory: cannot allocate {} MiB", bytes / mebibyte);
+#ifdef __linux__
+  if (alignment == huge_page) madvise(data, bytes, MADV_HUGEPAGE);
+#endif
+  return static_cast<std::byte*>(data);
+}
+
+class SharedPool {
+ public:
+  Block take(int size_class) {
+    const std::lock_guard lock(mutex_);
+    // A large request accepts up to twice its size, so that inputs of varying length share blocks.
+    const int slack = size_of_class(size_class) > mebibyte ? classes_per_doubling : 0;
+    for (int fit = size_class; fit <= std::min(size_class + slack, class_count - 1); ++fit) {
+      if (free_.has(fit)) return free_.pop(fit);
+    }
+    const std::size_t bytes = size_of_class(size_class);
+    const Block block{allocate_from_system(bytes), size_class};
+    held_ += bytes;
+    peak_in_use_ = std::max(peak_in_use_, held_ - free_.bytes);
+    shrink_to(peak_in_use_ + peak_in_use_ / 2);
+    return block;
+  }
+
+  void give(Block block) {
+    const std::lock_guard lock(mutex_);
+    free_.push(block);
+    if (!reuse_blocks) shrink_to(0);
+  }
+
+  void release() {
+    const std::lock_guard lock(mutex_);
+    shrink_to(0);
+    peak_in_use_ = held_;
+  }
+
+  std::size_t held() {
+    const std::lock_guard lock(mutex_);
+    return held_;
+  }
+
+ private:
+  void shrink_to(std::size_t bound) {
+    for (int size_class = class_count - 1; size_class >= 0 && held_ > bound; --size_class) {
+      while (held_ > bound && free_.has(size_class)) {
+        std::free(free_.pop(size_class).data);
+        held_ -= size_of_class(size_class);
+      }
+    }
+  }
+
+  std::mutex mutex_;
+  FreeLists free_;
+  std::size_t held_ = 0;
+  std::size_t peak_in_use_ = 0;
+};
+
+SharedPool& shared_pool() {
+  static SharedPool& pool = *new SharedPool;  // Never destroyed: static tensors may be freed after it would be.
+  return pool;
+}
+
+// A thread gets back the small blocks that it freed last, which are still in its core's cache.
+thread_local bool thread_has_ended = false;
+struct ThreadCache : FreeLists {
+  static constexpr std::size_t capacity = 4 * mebibyte;
+  static constexpr std::size_t largest_block = mebibyte;
+
+  void flush() {
+    for (int size_class = 0; size_class < class_count; ++size_class) {
+      while (has(size_class)) shared_pool().give(pop(size_class));
+    }
+  }
+  ~ThreadCache() {
+    flush();
+    thread_has_ended = true;
+  }
+};
+thread_local ThreadCache thread_cache;
+
+void recycle(Block block) {
+  const std::size_t bytes = size_of_class(block.size_class);
+  if (reuse_blocks && !thread_has_ended && bytes <= ThreadCache::largest_block &&
+      thread_cache.bytes + bytes <= ThreadCache::capacity) {
+    thread_cache.push(block);
+  } else {
+    shared_pool().give(block);
+  }
+}
+
+}  // namespace
+
+void release_cached_memory() {
+  thread_cache.flush();
+  shared_pool().release();
+}
+
+std::size_t held_memory() { return shared_pool().held(); }
+
+std::shared_ptr<std::byte> kernels::allocate(std::size_t bytes) {
+  const int size_class = class_of_size(bytes);
+  const bool cached = !thread_has_ended && thread_cache.has(size_class);
+  const Block block = cached ? thread_cache.pop(size_class) : shared_pool().take(size_class);
+  return {block.data, [block](std::byte*) { recycle(block); }};
+}
+
+}  // namespace pairgrad

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "pairgrad/framework/kernels/array.hpp"
+
+// These keep the reduced axes, with size 1. They take float or int64 arrays and distinct axes counted from the front.
+namespace pairgrad::kernels {
+
+/// Adds in a tree, so that the error grows with the logarithm of the count, whatever the number of threads.
+Array sum(const Array& x, const Axes& axes);
+
+/// NaN if any value is. No reduced axis may be empty.
+Array max(const Array& x, const Axes& axes);
+
+/// Undoes broadcasting: sums `x` down to `shape`.
+Array sum_to(const Array& x, const Shape& shape);
+
+}  // namespace pairgrad::kernels

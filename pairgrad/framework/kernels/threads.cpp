@@ -1,0 +1,137 @@
+#include "pairgrad/framework/kernels/threads.hpp"
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "pairgrad/framework/kernels/machine.hpp"
+
+namespace pairgrad {
+namespace {
+
+thread_local bool within_task = false;
+
+std::atomic<int>& thread_count() {
+  static std::atomic<int> count = available_cores();
+  return count;
+}
+
+// Waking a sleeping thread takes longer than the gap between most jobs, so a waiter spins briefly first.
+class Signal {
+ public:
+  template <class Ready>
+  void wait(const Ready& ready) {
+    const auto give_up = std::chrono::steady_clock::now() + std::chrono::microseconds(200);
+    while (!ready()) {
+      if (std::chrono::steady_clock::now() < give_up) continue;
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, ready);
+    }
+  }
+
+  void notify() {
+    const std::lock_guard lock(mutex_);
+    changed_.notify_all();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable changed_;
+};
+
+class Job {
+ public:
+  Job(Index count, const std::function<void(Index)>& task) : task_(task), count_(count) {}
+
+  void work() {
+    within_task = true;
+    for (Index i = next_++; i < count_; i = next_++) {
+      try {
+        if (!failed_) task_(i);
+      } catch (...) {
+        if (!failed_.exchange(true)) error_ = std::current_exception();
+      }
+      if (++finished_ == count_) done_.notify();
+    }
+    within_task = false;
+  }
+
+  // Waits for tasks, not for threads: a worker that the system has not scheduled holds nothing up.
+  void finish() {
+    done_.wait([&] { return finished_ == count_; });
+    if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+  }
+
+ private:
+  const std::function<void(Index)>& task_;
+  Index count_;
+  std::atomic<Index> next_ = 0;
+  std::atomic<Index> finished_ = 0;
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr error_;
+  Signal done_;
+};
+
+// Workers help with the newest job. A caller can always finish its own alone, so user threads need not take turns.
+class Workers {
+ public:
+  void offer(const std::shared_ptr<Job>& job) {
+    {
+      const std::lock_guard lock(mutex_);
+      for (; started_ < threads() - 1; ++started_) std::thread(&Workers::serve, this, started_).detach();
+      newest_ = job;
+    }
+    ++offers_;
+    offered_.notify();
+  }
+
+ private:
+  [[noreturn]] void serve(int number) {
+    for (Index seen = 0;;) {
+      offered_.wait([&] { return offers_ != seen && number < threads() - 1; });
+      seen = offers_;
+      newest()->work();
+    }
+  }
+
+  std::shared_ptr<Job> newest() {
+    const std::lock_guard lock(mutex_);
+    return newest_;
+  }
+
+  std::mutex mutex_;
+  std::shared_ptr<Job> newest_;
+  int started_ = 0;
+  std::atomic<Index> offers_ = 0;
+  Signal offered_;
+};
+
+}  // namespace
+
+int threads() { return thread_count(); }
+
+void set_threads(int count) {
+  require(count >= 1 && count <= 1024, "set_threads: the count must be from 1 to 1024, but is {}", count);
+  thread_count() = count;
+}
+
+int kernels::free_threads() { return within_task ? 1 : threads(); }
+
+void kernels::parallel_for(Index count, const std::function<void(Index)>& task) {
+  if (count <= 1 || free_threads() == 1) {
+    for (Index i = 0; i < count; ++i) task(i);
+    return;
+  }
+  static Workers& workers = *new Workers;  // Never destroyed: its threads sleep until the process ends.
+  const auto job = std::make_shared<Job>(count, task);
+  workers.offer(job);
+  job->work();
+  job->finish();
+}
+
+}  // namespace pairgrad
