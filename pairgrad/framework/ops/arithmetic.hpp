@@ -1,0 +1,43 @@
+#pragma once
+
+#include "pairgrad/framework/ops/types.hpp"
+
+// Element-wise operations of several operands. Shapes broadcast as in NumPy. Types promote along bool, int64,
+// float32, float64, and a plain number takes the float type of the tensor beside it.
+namespace pairgrad {
+
+/// Arithmetic on bools gives int64, and the quotient of integers is float32.
+Tensor operator+(const Operand& left, const Operand& right);
+Tensor operator-(const Operand& left, const Operand& right);
+Tensor operator*(const Operand& left, const Operand& right);
+Tensor operator/(const Operand& left, const Operand& right);
+Tensor operator-(const Tensor& x);
+Tensor pow(const Operand& base, const Operand& exponent);
+
+/// NaN if either is. A tie shares the gradient evenly.
+Tensor minimum(const Operand& left, const Operand& right);
+Tensor maximum(const Operand& left, const Operand& right);
+/// `x`, held within [low, high].
+Tensor clamp(const Tensor& x, const Operand& low, const Operand& high);
+
+/// `yes` where the condition is not zero, else `no`.
+Tensor where(const Tensor& condition, const Operand& yes, const Operand& no);
+
+/// Comparisons and logic give bool tensors. Logic takes anything but zero as true.
+Tensor operator==(const Operand& left, const Operand& right);
+Tensor operator!=(const Operand& left, const Operand& right);
+Tensor operator<(const Operand& left, const Operand& right);
+Tensor operator<=(const Operand& left, const Operand& right);
+Tensor operator>(const Operand& left, const Operand& right);
+Tensor operator>=(const Operand& left, const Operand& right);
+Tensor operator&&(const Tensor& left, const Tensor& right);
+Tensor operator||(const Tensor& left, const Tensor& right);
+Tensor operator!(const Tensor& x);
+
+/// Assignments give the variable a new tensor; other copies keep the old one.
+inline Tensor& operator+=(Tensor& x, const Operand& other) { return x = x + other; }
+inline Tensor& operator-=(Tensor& x, const Operand& other) { return x = x - other; }
+inline Tensor& operator*=(Tensor& x, const Operand& other) { return x = x * other; }
+inline Tensor& operator/=(Tensor& x, const Operand& other) { return x = x / other; }
+
+}  // namespace pairgrad

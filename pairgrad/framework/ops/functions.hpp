@@ -1,0 +1,27 @@
+#pragma once
+
+#include "pairgrad/framework/tensor.hpp"
+
+// Element-wise functions of one tensor, of any shape. Bools and integers become float32. A NaN stays a NaN.
+namespace pairgrad {
+
+Tensor exp(const Tensor& x);
+Tensor log(const Tensor& x);
+Tensor sqrt(const Tensor& x);
+Tensor tanh(const Tensor& x);
+/// These two keep integers as integers.
+Tensor square(const Tensor& x);
+Tensor abs(const Tensor& x);
+
+/// 1 / (1 + exp(-x))
+Tensor sigmoid(const Tensor& x);
+/// max(x, 0)
+Tensor relu(const Tensor& x);
+/// x sigmoid(x)
+Tensor silu(const Tensor& x);
+/// x times the normal distribution function, exactly, not by the tanh approximation.
+Tensor gelu(const Tensor& x);
+/// log(1 + exp(x))
+Tensor softplus(const Tensor& x);
+
+}  // namespace pairgrad

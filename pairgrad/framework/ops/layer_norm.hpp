@@ -1,0 +1,10 @@
+#pragma once
+
+#include "pairgrad/framework/tensor.hpp"
+
+namespace pairgrad {
+
+/// Brings x [..., c] to mean 0 and variance 1 along its last axis, then applies the optional scale and offset [c].
+Tensor layer_norm(Tensor x, Tensor scale = {}, Tensor offset = {}, double epsilon = 1e-5);
+
+}  // namespace pairgrad

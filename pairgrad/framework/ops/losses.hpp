@@ -1,0 +1,18 @@
+#pragma once
+
+#include "pairgrad/framework/tensor.hpp"
+
+// Each loss is a scalar: the mean over its entries, weighted by the optional `mask`, which broadcasts to the targets
+// and may hold any weights that are not negative. What lies under a zero does not matter, and an all-zero mask gives 0.
+namespace pairgrad {
+
+/// logits [..., classes], int64 labels [...]
+Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& mask = {});
+
+/// logits [...], targets [...] in [0, 1]
+Tensor binary_cross_entropy(const Tensor& logits, const Tensor& targets, const Tensor& mask = {});
+
+/// predictions [...], targets [...]
+Tensor squared_error(const Tensor& predictions, const Tensor& targets, const Tensor& mask = {});
+
+}  // namespace pairgrad

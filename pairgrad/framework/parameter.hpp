@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+
+#include "pairgrad/framework/tensor.hpp"
+
+namespace pairgrad {
+
+/// A trainable tensor. It is a handle: copies share one value, so copying a module ties its weights.
+class Parameter {
+ public:
+  /// An absent parameter, such as a bias that was turned off. It converts to an undefined tensor.
+  Parameter() = default;
+  /// `initial` is a float tensor.
+  explicit Parameter(const Tensor& initial);
+
+  bool defined() const { return state_ != nullptr; }
+  const Shape& shape() const { return state().value.shape(); }
+  DType dtype() const { return state().value.dtype(); }
+  /// The same for all copies, and for no other parameter.
+  Index identity() const { return state().created; }
+
+  /// The current value, which the open tape tracks unless the parameter is frozen.
+  Tensor value() const;
+  operator Tensor() const { return value(); }
+  /// Replaces the value with one of the same shape and type.
+  void assign(const Tensor& value) const;
+
+  /// A frozen parameter is a constant to tapes and optimizers.
+  bool frozen() const { return state().frozen; }
+  void set_frozen(bool frozen) const;
+
+ private:
+  struct State {
+    Tensor value;
+    bool frozen = false;
+    Moment created = now();
+    Moment changed = 0;
+  };
+
+  State& state() const {
+    require(defined(), "an absent (default-constructed) parameter was used");
+    return *state_;
+  }
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace pairgrad

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "pairgrad/framework/tensor.hpp"
+
+namespace pairgrad {
+
+class Recording;
+
+/// Where a gradient rule puts the gradients of its operation's inputs, which are numbered as `record` listed them.
+class InputGradients {
+ public:
+  InputGradients(Recording& recording, std::string_view operation, std::span<const Index> slots)
+      : recording_(recording), operation_(operation), slots_(slots) {}
+
+  /// Whether anything needs this input's gradient. A rule may skip the work otherwise.
+  bool wanted(std::size_t input) const;
+  /// Adds to an input's gradient. `gradient` has that input's shape and type.
+  void add(std::size_t input, Tensor gradient);
+  /// Removes what has been added so far, which may be undefined, so that a kernel can add onto it in place.
+  kernels::Array take(std::size_t input);
+
+ private:
+  Recording& recording_;
+  std::string_view operation_;
+  std::span<const Index> slots_;
+};
+
+/// Gets the gradient of each output, undefined for one that the loss does not depend on.
+using GradientRule = std::function<void(std::span<Tensor> grads, InputGradients& inputs)>;
+
+/// `record`, for an operation with several outputs, which it replaces with tracked ones.
+void record_many(std::string_view name, std::span<Tensor> outputs, std::span<const Tensor> inputs, GradientRule rule);
+
+/// Makes an operation: returns `output`, and notes on the open tape that it came from `inputs`.
+/// `backward` calls `rule(const Tensor& grad, InputGradients& inputs)` later, so the rule must capture by value.
+template <class Rule>
+Tensor record(std::string_view name, Tensor output, std::initializer_list<Tensor> inputs, Rule rule) {
+  record_many(name, {&output, 1}, inputs,
+              [rule = std::move(rule)](std::span<Tensor> grads, InputGradients& to) { rule(grads[0], to); });
+  return output;
+}
+
+/// Whether the open tape will want this tensor's gradient.
+bool is_tracked(const Tensor& x);
+
+}  // namespace pairgrad

@@ -1,0 +1,56 @@
+#include "pairgrad/framework/rng.hpp"
+
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+#include "pairgrad/framework/context.hpp"
+
+namespace pairgrad {
+
+// The state is filled by SplitMix64, as the generator's authors, Blackman and Vigna, advise.
+Rng::Rng(std::uint64_t seed) {
+  for (std::uint64_t& word : state_) {
+    word = seed += 0x9e3779b97f4a7c15;
+    word = (word ^ (word >> 30)) * 0xbf58476d1ce4e5b9;
+    word = (word ^ (word >> 27)) * 0x94d049bb133111eb;
+    word ^= word >> 31;
+  }
+}
+
+void Rng::before_change() {
+  const Context& scopes = context();
+  require(created_ > scopes.isolated_at,
+          "Rng: drawing from a shared Rng inside tiled or recompute would not repeat; draw outside and pass the "
+          "result in, or give recompute &rng as an argument");
+  if (scopes.probe) scopes.probe->before_draw(*this, created_);
+}
+
+void Rng::set_state(const State& state) {
+  before_change();
+  state_ = state;
+}
+
+std::uint64_t Rng::bits() {
+  before_change();
+  const auto [a, b, c, d] = state_;
+  state_ = {a ^ b ^ d, a ^ b ^ c, a ^ c ^ (b << 17), std::rotl(b ^ d, 45)};
+  return std::rotl(b * 5, 7) * 9;
+}
+
+double Rng::uniform() { return static_cast<double>(bits() >> 11) * 0x1p-53; }
+
+double Rng::normal() {
+  const double radius = std::sqrt(-2 * std::log(1 - uniform()));
+  return radius * std::cos(2 * std::numbers::pi * uniform());
+}
+
+Index Rng::below(Index count) {
+  require(count > 0, "Rng::below: the count must be positive, but is {}", count);
+  const auto range = static_cast<std::uint64_t>(count);
+  std::uint64_t value = bits();
+  while (value < -range % range) value = bits();  // These would make the small results likelier.
+  return static_cast<Index>(value % range);
+}
+
+}  // namespace pairgrad

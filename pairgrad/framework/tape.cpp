@@ -1,0 +1,106 @@
+#include "pairgrad/framework/tape.hpp"
+
+#include "pairgrad/framework/kernels/map.hpp"
+#include "pairgrad/framework/recording.hpp"
+
+namespace pairgrad {
+namespace {
+
+Tensor gradient_or_zeros(const Tensor& gradient, const Shape& shape, DType dtype) {
+  return (gradient.defined() ? gradient : Tensor(kernels::zeros(shape, dtype))).traced({Trace::gradient});
+}
+
+}  // namespace
+
+Tensor Gradients::operator[](const Parameter& parameter) const {
+  return gradient_or_zeros(contains(parameter) ? by_parameter_.at(parameter.identity()) : Tensor{}, parameter.shape(),
+                           parameter.dtype());
+}
+
+Tensor Gradients::operator[](const Tensor& watched) const {
+  return gradient_or_zeros(contains(watched) ? by_input_.at(watched.trace()) : Tensor{}, watched.shape(),
+                           watched.dtype());
+}
+
+bool Gradients::contains(const Tensor& watched) const {
+  require(by_input_.contains(watched.trace()),
+          "gradients: this tensor of shape {} was not watched; write x = tape.watch(x) before using x",
+          watched.shape());
+  return by_input_.at(watched.trace()).defined();
+}
+
+void Gradients::set(const Parameter& parameter, const Tensor& gradient) {
+  require(gradient.shape() == parameter.shape() && gradient.dtype() == parameter.dtype(),
+          "gradients: the parameter is {} {}, but its gradient is {} {}", parameter.dtype(), parameter.shape(),
+          gradient.dtype(), gradient.shape());
+  by_parameter_[parameter.identity()] = gradient;
+}
+
+void Gradients::add(const Gradients& other, double weight) {
+  loss_ += weight * other.loss_;
+  for (const auto& [identity, gradient] : other.by_parameter_) {
+    kernels::Array share = kernels::map(std::multiplies<>{}, gradient, kernels::scalar(weight, gradient.dtype()));
+    Tensor& total = by_parameter_[identity];
+    total = total.defined() ? kernels::accumulate(std::move(share), total) : share;
+  }
+}
+
+Tape::Tape() : recording_(std::make_shared<Recording>(Recording::Kind::tape)) {
+  require(!Recording::active(),
+          "Tape: another tape is recording, and second derivatives are not supported; call its backward first, or "
+          "pause it with NoGrad");
+  context().recording = recording_;
+  Observer::tell_resumed();
+}
+
+Tape::~Tape() { recording_->close(); }
+
+Tensor Tape::watch(const Tensor& x) {
+  require(!recording_->closed(), "watch: this tape has already run backward; open a new Tape");
+  require(is_float(x.dtype()), "watch: the tensor is {}, but only float types have gradients", x.dtype());
+  if (watched_.contains(x.trace())) return x;
+  Tensor watched = recording_->leaf(x);
+  const Index slot = watched.trace().slot;
+  if (recording_->tracks(x.trace())) {
+    // An intermediate result, whose gradient must also go on to where it came from.
+    const auto pass_on = [](std::span<Tensor> grads, InputGradients& inputs) {
+      for (const std::size_t input : {0, 1}) inputs.add(input, grads[0]);
+    };
+    recording_->add({"watch", recording_->slots_of(std::array{x, watched}), pass_on}, {&watched, 1});
+  }
+  watched_[watched.trace()] = slot;
+  return watched;
+}
+
+Gradients Tape::backward(Tensor loss, const Tensor& cotangent) {
+  require(!recording_->closed(), "backward: this tape has already run backward; open a new Tape for each pass");
+  require(recording_->tracks(loss.trace()),
+          "backward: this tape recorded no path to the loss from a watched tensor or a parameter that is not frozen; "
+          "open the Tape before computing the loss (second derivatives are not supported)");
+  require(cotangent.defined() || loss.size() == 1,
+          "backward: the loss has shape {}; reduce it with sum or mean, or pass a cotangent", loss.shape());
+  require(!cotangent.defined() || cotangent.shape() == loss.shape(),
+          "backward: the cotangent must have the output's shape, {}", loss.shape());
+
+  Gradients gradients;
+  gradients.loss_ = loss.size() == 1 ? loss.item() : 0;
+  const Index root = recording_->slots_of({&loss, 1})[0];
+  recording_->add_gradient(root, cotangent.defined()
+                                     ? kernels::cast(cotangent, loss.dtype())
+                                     : kernels::reshape(kernels::scalar(1, loss.dtype()), loss.shape()));
+  loss = {};
+  // Moved out first, so that the tape is closed even if a rule throws.
+  Recording recorded = std::move(*recording_);
+  recording_->close();
+  Observer::tell_resumed();
+  recorded.unwind();
+  for (const auto& [parameter, slot] : recorded.imports()) {
+    if (Tensor gradient = recorded.take_gradient(slot); gradient.defined()) {
+      gradients.by_parameter_[parameter.slot] = std::move(gradient);
+    }
+  }
+  for (const auto& [trace, slot] : watched_) gradients.by_input_[trace] = recorded.take_gradient(slot);
+  return gradients;
+}
+
+}  // namespace pairgrad

@@ -1,0 +1,243 @@
+#include "pairgrad/framework/tiled.hpp"
+
+#include <mutex>
+
+#include "pairgrad/framework/kernels/threads.hpp"
+#include "pairgrad/framework/recording.hpp"
+#include "pairgrad/framework/tile_plan.hpp"
+
+namespace pairgrad {
+namespace {
+
+using kernels::Array;
+
+// Where one tile lies in its chunk's recording.
+struct TileRecord {
+  std::size_t first_node;
+  std::vector<Index> inputs;
+  std::vector<Index> outputs;
+};
+
+struct Chunk {
+  std::shared_ptr<Recording> recording;
+  std::vector<TileRecord> tiles;
+  bool unwound = false;
+};
+
+// What the backward pass needs. The node's inputs are `tiled`'s own, and then what the function captured.
+struct Tiles {
+  TilePlan plan;
+  std::vector<Chunk> chunks;
+  std::vector<Array> input_layouts;  // Grouped, and without their memory
+  std::map<Trace, std::size_t> captured;
+};
+
+Shape leading_axes(const std::vector<Tensor>& inputs, int kept_axes) {
+  const Shape& first = inputs[0].shape();
+  require(first.rank() >= kept_axes, "tiled: shape {} has no {} last axes to keep whole", first, kept_axes);
+  const Shape leading = first.before(first.rank() - kept_axes);
+  for (const Tensor& x : inputs) {
+    if (!x.defined()) continue;
+    require(x.rank() == first.rank() && x.shape().before(leading.rank()) == leading,
+            "tiled: inputs {} and {} must have the same rank and leading axes {}; a mask needs unsqueeze(mask, -1)",
+            first, x.shape(), leading);
+  }
+  return leading;
+}
+
+void check_rows(const std::vector<Tensor>& results, Index rows) {
+  for (const Tensor& result : results) {
+    require(result.rank() > 0 && result.shape()[0] == rows,
+            "tiled: the function got {} rows but returned shape {}; it must return one row for each", rows,
+            result.shape());
+  }
+}
+
+// Replaces the first `axes` axes of each tensor.
+std::vector<Tensor> with_leading(std::vector<Tensor> tensors, int axes, const Shape& leading) {
+  for (Tensor& x : tensors) {
+    if (!x.defined() || x.shape().before(axes) == leading) continue;
+    x = record("reshape", kernels::reshape(x, leading + x.shape().from(axes)), {x},
+               [shape = x.shape()](const Tensor& grad, auto& inputs) { inputs.add(0, kernels::reshape(grad, shape)); });
+  }
+  return tensors;
+}
+
+// Runs `work` on each chunk, with the caller's scopes in force on every thread.
+void for_each_chunk(const TilePlan& plan, const std::function<void(Index)>& work) {
+  Context inside = context();
+  inside.isolated_at = now();
+  inside.in_tile = true;
+  kernels::parallel_for(plan.chunks(), [&](Index chunk) {
+    const Override scopes(context(), inside);
+    Observer::tell_resumed();
+    work(chunk);
+  });
+  Observer::tell_resumed();
+}
+
+// The whole outputs, whose shapes are known only once a tile has run.
+class Outputs {
+ public:
+  explicit Outputs(const TilePlan& plan) : plan_(plan) {}
+
+  void store(const std::vector<Tensor>& results, Index tile) {
+    check_rows(results, plan_.rows_in(tile));
+    allocate_once(results);
+    require(results.size() == grouped_.size(), "tiled: the function returned {} tensors for one tile, {} for another",
+            results.size(), grouped_.size());
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      const Array place = plan_.tile_of(grouped_[i], tile);
+      require(results[i].shape() == place.shape && results[i].dtype() == place.dtype,
+              "tiled: the function returned {} {} for one tile, where another led to expect {} {}", results[i].dtype(),
+              results[i].shape(), place.dtype, place.shape);
+      kernels::copy(results[i], place);
+    }
+  }
+
+  std::vector<Tensor> whole() const {
+    std::vector<Tensor> tensors(grouped_.size());
+    std::transform(grouped_.begin(), grouped_.end(), tensors.begin(), [&](auto& x) { return plan_.ungrouped(x); });
+    return tensors;
+  }
+
+ private:
+  void allocate_once(const std::vector<Tensor>& results) {
+    const std::lock_guard lock(mutex_);
+    if (!grouped_.empty()) return;
+    for (const Tensor& result : results) {
+      grouped_.push_back(plan_.grouped(kernels::empty(plan_.leading() + result.shape().from(1), result.dtype())));
+    }
+  }
+
+  const TilePlan& plan_;
+  std::mutex mutex_;
+  std::vector<Array> grouped_;
+};
+
+std::vector<Tensor> run_forward(Tiles& tiles, const TileFunction& function, const std::vector<Tensor>& inputs) {
+  const TilePlan& plan = tiles.plan;
+  const Recording* outer = Recording::active();
+  const bool large = inputs[0].size() * size_of(inputs[0].dtype()) > context().tiling.lean_above_bytes;
+  for (const Tensor& x : inputs) tiles.input_layouts.push_back(x.defined() ? plan.grouped(x) : Array{});
+  tiles.chunks.resize(plan.chunks());
+  Outputs outputs(plan);
+
+  for_each_chunk(plan, [&](Index number) {
+    Chunk& chunk = tiles.chunks[number];
+    if (outer) chunk.recording = std::make_shared<Recording>(std::max(outer->kind(), Recording::Kind::nested));
+    context().recording = chunk.recording;
+    context().in_large_tiling = large;
+    for (Index tile = plan.first_tile(number); tile < plan.end_tile(number); ++tile) {
+      context().in_later_tile = tile > 0;
+      std::vector<Tensor> rows(inputs.size());
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (inputs[i].defined()) rows[i] = kernels::contiguous(plan.tile_of(tiles.input_layouts[i], tile));
+        if (outer && outer->tracks(inputs[i].trace())) rows[i] = chunk.recording->leaf(rows[i], inputs[i].trace());
+      }
+      Observer::tell_finished("tiled", false);
+      const std::size_t first_node = outer ? chunk.recording->nodes().size() : 0;
+      const std::vector<Tensor> results = function(rows);
+      outputs.store(results, tile);
+      if (outer)
+        chunk.tiles.push_back({first_node, chunk.recording->slots_of(rows), chunk.recording->slots_of(results)});
+    }
+  });
+  for (Array& layout : tiles.input_layouts) layout.memory = nullptr;
+  return outputs.whole();
+}
+
+// One input's gradient: what other nodes have given it so far, and where the tiles put the new total.
+struct InputGradient {
+  Array so_far;
+  Array total;
+};
+
+void unwind_tile(Recording& recording, const TileRecord& tile, const std::vector<Array>& grads,
+                 const std::vector<InputGradient>& inputs, const std::function<Array(const Array&)>& rows_of) {
+  const auto seed = [&](Index slot, const Array& whole) {
+    if (slot == Recording::untracked || !whole.defined()) return;
+    recording.add_gradient(slot, kernels::contiguous(rows_of(whole)));
+  };
+  for (std::size_t i = 0; i < inputs.size(); ++i) seed(tile.inputs[i], inputs[i].so_far);
+  for (std::size_t i = 0; i < grads.size(); ++i) seed(tile.outputs[i], grads[i]);
+  Observer::tell_finished("tiled", true);
+  recording.unwind(tile.first_node);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].total.defined()) continue;
+    const Array place = rows_of(inputs[i].total);
+    const Tensor gradient = recording.take_gradient(tile.inputs[i]);
+    kernels::copy(gradient.defined() ? gradient.array() : kernels::zeros(place.shape, place.dtype), place);
+  }
+}
+
+void run_backward(Tiles& tiles, std::span<Tensor> output_grads, InputGradients& to) {
+  const TilePlan& plan = tiles.plan;
+  std::vector<Array> grads;
+  for (const Tensor& grad : output_grads) grads.push_back(grad.defined() ? plan.grouped(grad) : Array{});
+  std::vector<InputGradient> inputs(tiles.input_layouts.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!to.wanted(i)) continue;
+    auto& [so_far, total] = inputs[i];
+    if (so_far = to.take(i); so_far.defined()) so_far = plan.grouped(so_far);
+    const Array& layout = tiles.input_layouts[i];
+    total = kernels::is_writable(so_far) ? so_far : kernels::empty_in_order_of(layout, layout.shape);
+  }
+
+  std::mutex mutex;
+  auto next_to_add = tiles.chunks.begin();
+  for_each_chunk(plan, [&](Index number) {
+    Chunk& chunk = tiles.chunks[number];
+    for (Index tile = plan.end_tile(number) - 1; !chunk.tiles.empty(); --tile, chunk.tiles.pop_back()) {
+      unwind_tile(*chunk.recording, chunk.tiles.back(), grads, inputs,
+                  [&](const Array& whole) { return plan.tile_of(whole, tile); });
+    }
+    // In chunk order, for the same bits every time, and as early as that allows, to free the memory.
+    const std::lock_guard lock(mutex);
+    for (chunk.unwound = true; next_to_add != tiles.chunks.end() && next_to_add->unwound; ++next_to_add) {
+      for (const auto& [trace, slot] : next_to_add->recording->imports()) {
+        Tensor gradient = next_to_add->recording->take_gradient(slot);
+        if (gradient.defined()) to.add(tiles.captured.at(trace), std::move(gradient));
+      }
+      next_to_add->recording->close();
+    }
+  });
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (to.wanted(i)) to.add(i, plan.ungrouped(inputs[i].total));
+  }
+}
+
+void record_tiles(Recording& outer, const std::shared_ptr<Tiles>& tiles, const std::vector<Tensor>& inputs,
+                  std::vector<Tensor>& outputs) {
+  Recording::Node node{"tiled", outer.slots_of(inputs),
+                       [tiles](std::span<Tensor> grads, InputGradients& to) { run_backward(*tiles, grads, to); }};
+  for (const Chunk& chunk : tiles->chunks) {
+    for (const auto& [trace, slot] : chunk.recording->imports()) {
+      if (!tiles->captured.try_emplace(trace, node.inputs.size()).second) continue;
+      node.inputs.push_back(outer.slot_of(chunk.recording->slot(slot)));
+    }
+  }
+  const Chunk& first = tiles->chunks[0];
+  const std::size_t nodes = first.tiles.size() > 1 ? first.tiles[1].first_node : first.recording->nodes().size();
+  node.inside = std::make_unique<Recording::Inside>(Recording::Inside{first.recording, nodes, first.tiles[0].outputs});
+  outer.add(std::move(node), outputs);
+}
+
+}  // namespace
+
+std::vector<Tensor> detail::tiled(const TileFunction& function, std::vector<Tensor> inputs, int kept_axes) {
+  const Shape leading = leading_axes(inputs, kept_axes);
+  const auto all_rows = [&] { return with_leading(inputs, leading.rank(), {leading.elements()}); };
+  if (Probe* probe = context().probe) probe->before_tiling(function, all_rows());
+  if (context().in_tile) {
+    std::vector<Tensor> results = function(all_rows());
+    check_rows(results, leading.elements());
+    return with_leading(std::move(results), 1, leading);
+  }
+  const auto tiles = std::make_shared<Tiles>(Tiles{TilePlan(inputs, leading), {}, {}, {}});
+  std::vector<Tensor> outputs = run_forward(*tiles, function, inputs);
+  if (Recording* outer = Recording::active()) record_tiles(*outer, tiles, inputs, outputs);
+  return outputs;
+}
+
+}  // namespace pairgrad

@@ -1,0 +1,55 @@
+#pragma once
+
+// Conversions to and from xtensor. pairgrad.hpp leaves this header out, because xtensor is slow to compile.
+#include "pairgrad/framework/tensor.hpp"
+#include "pairgrad/framework/xtensor_headers.hpp"
+
+namespace pairgrad {
+
+/// A read-only xtensor view of `x`, without a copy. T is `x`'s element type. The view keeps the memory alive.
+template <class T>
+auto view_as_xtensor(const Tensor& x) {
+  static_assert(std::is_same_v<T, Stored<T>>, "a tensor's integers are std::int64_t");
+  require(x.dtype() == dtype_of<T>, "view_as_xtensor: the tensor is {}, not {}; use cast or to_xtensor", x.dtype(),
+          dtype_of<T>);
+  const kernels::Array& array = x.array();
+  const std::vector<std::size_t> shape(array.shape.begin(), array.shape.end());
+  std::vector<std::ptrdiff_t> strides;
+  std::size_t span = x.size() > 0 ? 1 : 0;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    strides.push_back(array.shape[axis] == 1 ? 0 : array.strides[axis]);  // xtensor broadcasts by zero strides.
+    if (span > 0) span += (array.shape[axis] - 1) * array.strides[axis];
+  }
+  using Buffer = xt::xbuffer_adaptor<const T*, xt::smart_ownership, std::shared_ptr<std::byte>>;
+  using View = xt::xarray_adaptor<Buffer, xt::layout_type::dynamic, std::vector<std::size_t>>;
+  return View(Buffer(static_cast<const T*>(array.data<T>()), span, array.memory), shape, strides);
+}
+
+/// A copy of `x` with elements of type T.
+template <class T>
+xt::xarray<T> to_xtensor(const Tensor& x) {
+  return view_as_xtensor<Stored<T>>(kernels::contiguous(kernels::cast(x, dtype_of<T>)));
+}
+
+/// A copy of an xtensor array or expression.
+template <class Expression>
+Tensor from_xtensor(const xt::xexpression<Expression>& expression) {
+  using T = std::remove_cv_t<typename Expression::value_type>;
+  const Expression& values = expression.derived_cast();
+  const kernels::Array result = kernels::empty({values.shape().begin(), values.shape().end()}, dtype_of<T>);
+  std::copy_n(values.template cbegin<xt::layout_type::row_major>(), result.size(), result.data<Stored<T>>());
+  return result;
+}
+
+/// Evaluates `expression(first, others...)` on xtensor views, in the widest float type among the tensors.
+/// Nothing is recorded: this is for writing the forward and backward of a new operation.
+template <class Expression, class... Others>
+Tensor evaluate(const Expression& expression, const Tensor& first, const Others&... others) {
+  const DType dtype = std::max({DType::float32, first.dtype(), others.dtype()...});
+  return with_float_type(dtype, [&]<class T>() {
+    const auto view = [&](const Tensor& x) { return view_as_xtensor<T>(kernels::contiguous(kernels::cast(x, dtype))); };
+    return Tensor(kernels::cast(from_xtensor(expression(view(first), view(others)...)), dtype));
+  });
+}
+
+}  // namespace pairgrad
