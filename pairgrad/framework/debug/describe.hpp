@@ -1,0 +1,31 @@
+#pragma once
+
+#include <ostream>
+
+#include "pairgrad/framework/module.hpp"
+#include "pairgrad/framework/tape.hpp"
+
+namespace pairgrad {
+
+/// A table of a module's parameters and constants, with their counts. `std::cout << module` prints it too, for the
+/// modules of this namespace, or after `using pairgrad::operator<<`.
+std::string summary(const Members& module);
+
+template <Module M>
+std::ostream& operator<<(std::ostream& out, const M& module) {
+  return out << summary(module);
+}
+
+/// What the tape has recorded so far, in Graphviz's DOT language; call it before `backward`. With the module,
+/// parameters get their paths. `tiled` and `recompute` are drawn as boxes, the former showing its first tile.
+std::string graphviz(const Tape& tape, const Members& module = {});
+
+}  // namespace pairgrad
+
+template <pairgrad::Module M>
+struct fmt::formatter<M> : fmt::formatter<fmt::string_view> {
+  auto format(const M& module, fmt::format_context& context) const {
+    const std::string text = pairgrad::summary(module);
+    return fmt::formatter<fmt::string_view>::format(text, context);
+  }
+};

@@ -1,0 +1,60 @@
+#include "pairgrad/framework/debug/observers.hpp"
+
+#include <chrono>
+#include <cmath>
+#include <ostream>
+
+#include "pairgrad/framework/debug/table.hpp"
+
+namespace pairgrad {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+thread_local Clock::time_point last_event;
+
+}  // namespace
+
+void Profile::resumed() { last_event = Clock::now(); }
+
+void Profile::finished(std::string_view operation, bool backward, const Tensor& /*result*/) {
+  const std::chrono::duration<double> elapsed = Clock::now() - last_event;
+  const std::lock_guard lock(mutex_);
+  Seconds& seconds = times_[std::string(operation)];
+  (backward ? seconds.backward : seconds.forward) += elapsed.count();
+  resumed();
+}
+
+std::map<std::string, Profile::Seconds, std::less<>> Profile::times() const {
+  const std::lock_guard lock(mutex_);
+  return times_;
+}
+
+std::string to_string(const Profile& profile) {
+  std::multimap<double, std::pair<std::string, Profile::Seconds>, std::greater<>> slowest_first;
+  double total = 0;
+  for (const auto& entry : profile.times()) {
+    total += slowest_first.emplace(entry.second.forward + entry.second.backward, entry)->first;
+  }
+  Table table{{"operation", "forward ms", "backward ms", "share"}};
+  for (const auto& [both, entry] : slowest_first) {
+    table.push_back({entry.first, fmt::format("{:.2f}", 1e3 * entry.second.forward),
+                     fmt::format("{:.2f}", 1e3 * entry.second.backward), fmt::format("{:.1f}%", 100 * both / total)});
+  }
+  return format_table(table, "<>>>");
+}
+
+std::ostream& operator<<(std::ostream& out, const Profile& profile) { return out << to_string(profile); }
+
+void FiniteCheck::finished(std::string_view operation, bool backward, const Tensor& result) {
+  if (!result.defined()) return;
+  for (Index i = 0; const double value : result.to_vector()) {
+    if (!std::isfinite(value)) {
+      fail("{}: its {} {} is the first to hold {}, at {}{}", operation, backward ? "gradient" : "result",
+           result.shape(), std::isnan(value) ? "a NaN" : "an infinity", unravel(i, result.shape()),
+           context().in_tile ? " of a tile" : "");
+    }
+    ++i;
+  }
+}
+
+}  // namespace pairgrad

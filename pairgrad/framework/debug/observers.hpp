@@ -1,0 +1,44 @@
+#pragma once
+
+#include <iosfwd>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "pairgrad/framework/context.hpp"
+
+namespace pairgrad {
+
+/// While it lives, times the operations of this thread and of the tiles that it starts. It prints as a table.
+/// An operation is charged the time since the one before it on its thread, and the threads' times add up.
+class Profile final : Observer {
+ public:
+  struct Seconds {
+    double forward = 0;  ///< Recomputation included
+    double backward = 0;
+  };
+
+  Profile() { resumed(); }
+  /// By the name of the operation.
+  std::map<std::string, Seconds, std::less<>> times() const;
+
+ private:
+  void resumed() override;
+  void finished(std::string_view operation, bool backward, const Tensor& result) override;
+
+  mutable std::mutex mutex_;
+  std::map<std::string, Seconds, std::less<>> times_;
+};
+
+std::string to_string(const Profile& profile);
+std::ostream& operator<<(std::ostream& out, const Profile& profile);
+
+/// While it lives, the first operation whose result or gradient holds a NaN or an infinity throws, giving its name.
+class FiniteCheck final : Observer {
+  void finished(std::string_view operation, bool backward, const Tensor& result) override;
+};
+
+}  // namespace pairgrad
+
+template <>
+struct fmt::formatter<pairgrad::Profile> : pairgrad::ToStringFormatter<pairgrad::Profile> {};

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+
+#include "pairgrad/framework/kernels/machine.hpp"
+#include "pairgrad/framework/tensor.hpp"
+
+namespace pairgrad {
+
+using NamedTensors = std::map<std::string, Tensor>;
+using Metadata = std::map<std::string, std::string>;
+
+/// The contents of an array file. The one array of an .npy file is called "array".
+struct Arrays {
+  NamedTensors tensors{};
+  Metadata metadata{};  ///< Only safetensors files have any.
+
+  /// Throws, listing the names that there are, if this is not one.
+  const Tensor& operator[](const std::string& name) const;
+};
+
+struct ReadOptions {
+  /// Which arrays of an .npz or safetensors file to load, by name; all by default.
+  std::function<bool(const std::string&)> wanted{};
+  /// The limit on the file's size, and on the memory that its arrays take.
+  Index most_bytes = available_memory() / 2;
+};
+
+/// Reads an .npy, .npz or safetensors file, whatever its name. 16-bit floats become float32, and all integers int64.
+Arrays load_arrays(const std::filesystem::path& path, const ReadOptions& options = {});
+/// The same, for a file that holds one array.
+Tensor load_array(const std::filesystem::path& path);
+/// The same, for a file's bytes.
+Arrays parse_arrays(std::string_view bytes, const ReadOptions& options = {});
+
+/// Writes the format that the name ends in, .npy, .npz or .safetensors, replacing the file atomically.
+void save_arrays(const std::filesystem::path& path, const NamedTensors& tensors, const Metadata& metadata = {});
+inline void save_array(const std::filesystem::path& path, const Tensor& x) { save_arrays(path, {{"array", x}}); }
+
+}  // namespace pairgrad
