@@ -1,0 +1,21 @@
+#pragma once
+
+#include "pairgrad/framework/module.hpp"
+#include "pairgrad/framework/ops.hpp"
+#include "pairgrad/modules/initial.hpp"
+
+namespace pairgrad {
+
+/// int64 indices [...] -> [..., channels]
+struct Embedding {
+  Parameter embeddings;  ///< [count, channels]
+
+  Embedding(Index count, Index channels, Rng& rng)
+      : embeddings(randn({positive("Embedding", "count", count), positive("Embedding", "channels", channels)}, rng)) {}
+
+  void visit(Visitor& v) { v("embeddings", embeddings); }
+
+  Tensor operator()(const Tensor& indices) const { return gather(embeddings, indices); }
+};
+
+}  // namespace pairgrad

@@ -1,0 +1,58 @@
+#include "pairgrad/modules/gated_attention.hpp"
+
+#include "pairgrad/framework/ops.hpp"
+#include "pairgrad/modules/initial.hpp"
+
+namespace pairgrad {
+namespace {
+constexpr std::string_view name = "GatedAttention";
+}
+
+Tensor GatedAttention::operator()(const Tensor& query, const Tensor& memory, const Tensor& mask,
+                                  const Tensor& bias) const {
+  const Tensor& source = memory.defined() ? memory : query;
+  require(query.rank() >= 2 && source.rank() >= 2,
+          "{}: the query {} and the memory {} must be [..., positions, channels]", name, query.shape(), source.shape());
+  const auto heads_first = [](const Tensor& x, const Tensor& weights) { return transpose(linear(x, weights), -3, -2); };
+  const Tensor q = heads_first(query, query_w);
+  const Tensor k = heads_first(source, key_w);
+  const Tensor v = heads_first(source, value_w);
+  Tensor attended = transpose(attention(q, k, v, bias, mask), -3, -2);
+  if (gating_w.defined()) attended *= sigmoid(linear(query, gating_w, gating_b));
+  return linear(attended, output_w, output_b, 2);
+}
+
+GatedAttention::GatedAttention(const GatedAttentionOptions& options, Rng& rng) {
+  const Shape query{positive(name, "query_channels", options.query_channels)};
+  const Shape memory{positive(name, "memory_channels", options.memory_channels)};
+  const Shape keys{options.heads, channels_per_head(name, "key_channels", options.key_channels, options.heads)};
+  const Shape values{options.heads, channels_per_head(name, "value_channels", options.value_channels, options.heads)};
+  const Shape output{positive(name, "output_channels", options.output_channels)};
+  query_w = initial_weights(query, keys, Init::glorot, rng);
+  key_w = initial_weights(memory, keys, Init::glorot, rng);
+  value_w = initial_weights(memory, values, Init::glorot, rng);
+  if (options.gating) {
+    gating_w = Parameter(zeros(query + values));
+    gating_b = Parameter(ones(values));
+  }
+  output_w = initial_weights(values, output, final_init(options.zero_init, Init::glorot), rng);
+  output_b = Parameter(zeros(output));
+}
+
+void GatedAttention::visit(Visitor& v) {
+  v("query_w", query_w);
+  v("key_w", key_w);
+  v("value_w", value_w);
+  v("gating_w", gating_w);
+  v("gating_b", gating_b);
+  v("output_w", output_w);
+  v("output_b", output_b);
+}
+
+Index channels_per_head(std::string_view module, std::string_view option, Index channels, Index heads) {
+  require(positive(module, option, channels) % positive(module, "heads", heads) == 0,
+          "{}: {} must be a multiple of the {} heads, but is {}", module, option, heads, channels);
+  return channels / heads;
+}
+
+}  // namespace pairgrad

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "pairgrad/framework/module.hpp"
+#include "pairgrad/framework/rng.hpp"
+
+namespace pairgrad {
+
+struct GatedAttentionOptions {
+  Index query_channels = 0;
+  Index memory_channels = query_channels;
+  Index key_channels = query_channels;  ///< The total over the heads
+  Index value_channels = key_channels;  ///< Likewise
+  Index output_channels = query_channels;
+  Index heads = 4;
+  bool gating = true;
+  bool zero_init = true;
+};
+
+/// The attention inside AlphaFold's algorithms 7, 8, 13 and 14.
+struct GatedAttention {
+  Parameter query_w, key_w, value_w;  ///< [in, H, d]
+  Parameter gating_w, gating_b;       ///< [in, H, d] and [H, d], or absent
+  Parameter output_w, output_b;       ///< [H, d, out] and [out]
+
+  GatedAttention(const GatedAttentionOptions& options, Rng& rng);
+  void visit(Visitor& v);
+
+  /// query [..., Q, query_channels] and memory [..., K, memory_channels], by default the query itself
+  /// -> [..., Q, output_channels]. The optional mask and bias broadcast to [..., H, Q, K].
+  Tensor operator()(const Tensor& query, const Tensor& memory = {}, const Tensor& mask = {},
+                    const Tensor& bias = {}) const;
+};
+
+/// The channels of one head. Throws, naming the module and the option, unless the heads divide `channels`.
+Index channels_per_head(std::string_view module, std::string_view option, Index channels, Index heads);
+
+}  // namespace pairgrad

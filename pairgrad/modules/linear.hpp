@@ -1,0 +1,37 @@
+#pragma once
+
+#include "pairgrad/framework/module.hpp"
+#include "pairgrad/framework/ops.hpp"
+#include "pairgrad/modules/initial.hpp"
+
+namespace pairgrad {
+
+struct LinearOptions {
+  Init init = Init::linear;
+  bool bias = true;
+  double initial_bias = 0;
+};
+
+/// A gate starts at sigmoid(1), mostly open.
+constexpr LinearOptions gate_options(bool zero_init = true) {
+  return {.init = final_init(zero_init), .initial_bias = 1};
+}
+
+/// x [..., in] -> [..., out]
+struct Linear {
+  Parameter weights;  ///< [in, out]
+  Parameter bias;     ///< [out], or absent
+
+  Linear(Index in, Index out, Rng& rng, const LinearOptions& options = {})
+      : weights(initial_weights({positive("Linear", "in", in)}, {positive("Linear", "out", out)}, options.init, rng)),
+        bias(options.bias ? Parameter(full({out}, options.initial_bias)) : Parameter()) {}
+
+  void visit(Visitor& v) {
+    v("weights", weights);
+    v("bias", bias);
+  }
+
+  Tensor operator()(const Tensor& x) const { return linear(x, weights, bias); }
+};
+
+}  // namespace pairgrad

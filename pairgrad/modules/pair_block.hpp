@@ -1,0 +1,35 @@
+#pragma once
+
+#include "pairgrad/modules/dropout.hpp"
+#include "pairgrad/modules/transition.hpp"
+#include "pairgrad/modules/triangle_attention.hpp"
+#include "pairgrad/modules/triangle_multiplication.hpp"
+
+namespace pairgrad {
+
+struct PairBlockOptions {
+  Index channels = 0;
+  Index hidden = channels;  ///< Of the triangle multiplications
+  Index heads = 4;
+  Index factor = 4;  ///< Of the transition
+  bool fused = false;
+  double dropout = 0.25;
+  bool zero_init = true;
+};
+
+/// The pair updates of one Evoformer block: lines 6 to 10 of AlphaFold's algorithm 6.
+struct PairBlock {
+  TriangleMultiplication outgoing, incoming;
+  TriangleAttention starting, ending;
+  Transition transition;
+  Dropout row_dropout, column_dropout;
+
+  PairBlock(const PairBlockOptions& options, Rng& rng);
+  void visit(Visitor& v);
+
+  /// pair [..., N, N, channels] and mask [..., N, N] -> the pair with its updates added.
+  /// Dropout acts if there is an `rng`.
+  Tensor operator()(Tensor pair, const Tensor& mask = {}, Rng* rng = nullptr) const;
+};
+
+}  // namespace pairgrad

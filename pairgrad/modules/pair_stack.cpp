@@ -1,0 +1,19 @@
+#include "pairgrad/modules/pair_stack.hpp"
+
+#include "pairgrad/framework/recompute.hpp"
+
+namespace pairgrad {
+
+PairStack::PairStack(const PairStackOptions& options, Rng& rng) : recomputes(options.recompute) {
+  positive("PairStack", "blocks", options.blocks);
+  for (Index i = 0; i < options.blocks; ++i) blocks.emplace_back(options.block, rng);
+}
+
+Tensor PairStack::operator()(Tensor pair, const Tensor& mask, Rng* rng) const {
+  for (const PairBlock& block : blocks) {
+    pair = recomputes ? recompute(block, pair, mask, rng) : block(std::move(pair), mask, rng);
+  }
+  return pair;
+}
+
+}  // namespace pairgrad

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "pairgrad/modules/dropout.hpp"
+#include "pairgrad/modules/linear.hpp"
+
+namespace pairgrad {
+
+struct SelfAttentionOptions {
+  Index channels = 0;
+  Index heads = 4;
+  bool gating = true;
+  bool causal = false;   ///< Each position attends only to itself and those before it.
+  double dropout = 0.1;  ///< On the attention weights
+};
+
+/// The textbook multi-head attention over word vectors, with an optional gate on the heads' output.
+struct SelfAttention {
+  SelfAttentionOptions options;
+  Linear query, key, value, fc;
+  std::optional<Linear> gate;
+  Dropout weight_dropout;
+
+  SelfAttention(const SelfAttentionOptions& chosen, Rng& rng);
+  void visit(Visitor& v);
+
+  /// x [..., T, channels] and a mask [..., T], 0 at padding -> [..., T, channels]. Dropout acts if there is an `rng`.
+  Tensor operator()(const Tensor& x, const Tensor& mask = {}, Rng* rng = nullptr) const;
+};
+
+}  // namespace pairgrad

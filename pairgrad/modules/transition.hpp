@@ -1,0 +1,28 @@
+#pragma once
+
+#include "pairgrad/modules/layer_norm.hpp"
+#include "pairgrad/modules/linear.hpp"
+
+namespace pairgrad {
+
+struct TransitionOptions {
+  Index channels = 0;
+  Index factor = 4;  ///< How many times wider it is inside
+  bool zero_init = true;
+};
+
+/// AlphaFold's algorithm 15: x [..., channels] -> its update, in the same shape.
+struct Transition {
+  LayerNorm input_layer_norm;
+  Linear transition1;
+  Linear transition2;
+
+  Transition(const TransitionOptions& options, Rng& rng);
+  void visit(Visitor& v);
+  Tensor operator()(const Tensor& x) const;
+
+ private:
+  Tensor update(const Tensor& rows) const;
+};
+
+}  // namespace pairgrad

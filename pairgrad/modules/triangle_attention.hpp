@@ -1,0 +1,33 @@
+#pragma once
+
+#include "pairgrad/modules/gated_attention.hpp"
+#include "pairgrad/modules/layer_norm.hpp"
+
+namespace pairgrad {
+
+/// Which edges the edge ij attends to: those that start at i, or those that end at j.
+enum class Node { starting, ending };
+
+struct TriangleAttentionOptions {
+  Index channels = 0;
+  Index heads = 4;
+  Node node = Node::starting;
+  bool zero_init = true;
+};
+
+/// AlphaFold's algorithms 13 and 14: pair [..., N, N, channels] and mask [..., N, N] -> the pair's update.
+struct TriangleAttention {
+  TriangleAttentionOptions options;
+  LayerNorm query_norm;
+  Parameter feat_2d_weights;  ///< [channels, H]
+  GatedAttention attention;
+
+  TriangleAttention(const TriangleAttentionOptions& chosen, Rng& rng);
+  void visit(Visitor& v);
+  Tensor operator()(const Tensor& pair, const Tensor& mask = {}) const;
+
+ private:
+  Tensor along_rows(const Tensor& pair, const Tensor& mask) const;
+};
+
+}  // namespace pairgrad

@@ -1,0 +1,58 @@
+#include "pairgrad/modules/triangle_multiplication.hpp"
+
+#include "pairgrad/framework/recompute.hpp"
+#include "pairgrad/framework/tiled.hpp"
+#include "pairgrad/modules/pair_inputs.hpp"
+
+namespace pairgrad {
+namespace {
+constexpr std::string_view name = "TriangleMultiplication";
+}
+
+Tensor TriangleMultiplication::operator()(const Tensor& pair, const Tensor& mask) const {
+  const Tensor pair_mask = checked_pair_mask(name, pair, options.channels, mask);
+  const Tensor x = input_norm(pair);
+  const std::vector<Tensor> edges = tiled(lean(&TriangleMultiplication::left_and_right, *this), x, pair_mask);
+  const Tensor triangles =
+      einsum(options.direction == Direction::outgoing ? "...ikc,...jkc->...ijc" : "...kjc,...kic->...ijc", edges);
+  return tiled(lean(&TriangleMultiplication::gated_output, *this), x, triangles);
+}
+
+std::vector<Tensor> TriangleMultiplication::left_and_right(const Tensor& x, const Tensor& mask) const {
+  const auto edges = [&](int side) {
+    const Tensor gated = projections[side](x) * sigmoid(gates[side](x));
+    return mask.defined() ? mask * gated : gated;
+  };
+  return options.fused ? chunk(edges(0), 2, -1) : std::vector{edges(0), edges(1)};
+}
+
+Tensor TriangleMultiplication::gated_output(const Tensor& x, const Tensor& triangles) const {
+  return output_projection(center_norm(triangles)) * sigmoid(gating_linear(x));
+}
+
+TriangleMultiplication::TriangleMultiplication(const TriangleMultiplicationOptions& chosen, Rng& rng)
+    : options(chosen),
+      input_norm(positive(name, "channels", options.channels)),
+      center_norm(positive(name, "hidden", options.hidden)),
+      output_projection(options.hidden, options.channels, rng, {.init = final_init(options.zero_init)}),
+      gating_linear(options.channels, options.channels, rng, gate_options(options.zero_init)) {
+  const Index width = options.fused ? 2 * options.hidden : options.hidden;
+  for (int side = 0; side < (options.fused ? 1 : 2); ++side) {
+    projections.emplace_back(options.channels, width, rng);
+    gates.emplace_back(options.channels, width, rng, gate_options(options.zero_init));
+  }
+}
+
+void TriangleMultiplication::visit(Visitor& v) {
+  v(options.fused ? "left_norm_input" : "layer_norm_input", input_norm);
+  for (std::size_t side = 0; side < projections.size(); ++side) {
+    const std::string prefix = options.fused ? "" : side == 0 ? "left_" : "right_";
+    v(prefix + "projection", projections[side]);
+    v(prefix + "gate", gates[side]);
+  }
+  v(options.fused ? "center_norm" : "center_layer_norm", center_norm);
+  v("output_projection", output_projection);
+  v("gating_linear", gating_linear);
+}
+
+}  // namespace pairgrad

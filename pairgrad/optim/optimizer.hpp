@@ -1,0 +1,63 @@
+#pragma once
+
+#include "pairgrad/framework/io/arrays.hpp"
+#include "pairgrad/framework/tape.hpp"
+#include "pairgrad/optim/parameters.hpp"
+#include "pairgrad/optim/schedules.hpp"
+
+namespace pairgrad {
+
+/// What all optimizers share: checking and clipping the gradients, the schedule, and the state to save.
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+
+  /// Updates each parameter that has a gradient, and returns the gradients' global norm before clipping.
+  /// Throws, changing nothing, if a value is not finite or a gradient belongs to a parameter that it was not given.
+  double step(const Gradients& gradients);
+
+  /// How many steps it has taken, and the rate of the next.
+  Index steps() const { return steps_; }
+  double learning_rate() const;
+
+  /// "steps", and for each parameter "<path>/updates" and "<path>/<moment>".
+  NamedTensors state() const;
+  void set_state(const NamedTensors& state);
+  /// Its name and options as text.
+  const Metadata& settings() const { return settings_; }
+
+ protected:
+  struct Recipe {
+    std::string name;
+    std::vector<std::string> moments;  ///< The tensors that it keeps beside each parameter, which start at zero
+    Schedule schedule;
+    std::map<std::string, double> options;  ///< With learning_rate and max_gradient_norm; none may be negative
+  };
+
+  /// One parameter and its share of the state.
+  struct Slot {
+    Tensor value;
+    std::vector<Tensor> moments;
+    Index updates = 0;  ///< Counting the one under way
+  };
+
+  Optimizer(const Parameters& parameters, Recipe recipe);
+  virtual void update(Slot& slot, const Tensor& gradient, double rate) const = 0;
+
+ private:
+  struct Trained {
+    std::string path;
+    Parameter parameter;
+    Slot slot;
+  };
+
+  void check_coverage(const Gradients& gradients) const;
+
+  Recipe recipe_;
+  Metadata settings_;
+  std::vector<Trained> trained_;
+  std::set<Index> known_;
+  Index steps_ = 0;
+};
+
+}  // namespace pairgrad

@@ -1,0 +1,58 @@
+#include "pairgrad/optim/run_folder.hpp"
+
+#include <sys/file.h>
+
+#include "pairgrad/framework/io/files.hpp"
+
+namespace pairgrad {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string csv_row(Index step, const StepMetrics& metrics) {
+  return fmt::format("{},{:.9g},{:.9g},{:.9g},{}\n", step, metrics.loss, metrics.learning_rate, metrics.gradient_norm,
+                     metrics.validation ? fmt::format("{:.9g}", *metrics.validation) : "");
+}
+
+void require_written(bool written, const fs::path& path) {
+  if (!written) fail("cannot write {}: {}", path.string(), std::generic_category().message(errno));
+}
+
+}  // namespace
+
+RunFolder::RunFolder(fs::path path, ExistingRun existing) : path_(std::move(path)) {
+  std::error_code error;
+  require(existing != ExistingRun::resume || fs::exists(path_ / checkpoint_name, error),
+          "{} holds no checkpoint to resume from; start the run without resuming", path_.string());
+  fs::create_directories(path_, error);
+  require(!error, "cannot make the folder {}: {}", path_.string(), error.message());
+  lock_.reset(std::fopen((path_ / ".lock").c_str(), "ae"));
+  require_written(lock_ != nullptr, path_);
+  // The system drops the lock when its process ends, however that happens.
+  if (flock(fileno(lock_.get()), LOCK_EX | LOCK_NB) != 0) {
+    require(errno != EWOULDBLOCK, "another process is training in {}", path_.string());
+    fail("cannot lock {}: {}", path_.string(), std::generic_category().message(errno));
+  }
+  for (const char* name : {checkpoint_name, weights_name, metrics_name}) {
+    require(existing != ExistingRun::refuse || !fs::exists(path_ / name),
+            "{} already holds a run; ask to resume or overwrite it, or choose another folder", path_.string());
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) {
+    if (entry.path().string().ends_with(partial_file_ending)) fs::remove(entry.path(), error);
+  }
+}
+
+void RunFolder::restart_metrics(const std::vector<StepMetrics>& history) {
+  std::string text = "step,loss,learning_rate,gradient_norm,validation\n";
+  for (Index step = 0; const StepMetrics& metrics : history) text += csv_row(++step, metrics);
+  replace_file(path_ / metrics_name, text);
+  metrics_.reset(std::fopen((path_ / metrics_name).c_str(), "ae"));
+  require_written(metrics_ != nullptr, path_ / metrics_name);
+}
+
+void RunFolder::append_metrics(Index step, const StepMetrics& metrics) {
+  require_written(std::fputs(csv_row(step, metrics).c_str(), metrics_.get()) >= 0 && std::fflush(metrics_.get()) == 0,
+                  path_ / metrics_name);
+}
+
+}  // namespace pairgrad

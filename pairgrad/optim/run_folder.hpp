@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+
+#include "pairgrad/optim/checkpoint.hpp"
+
+namespace pairgrad {
+
+/// What to do if the folder already holds a run.
+enum class ExistingRun { refuse, resume, overwrite };
+
+/// The files of one training run, locked against other processes while this lives.
+class RunFolder {
+ public:
+  static constexpr const char* checkpoint_name = "checkpoint.safetensors";
+  static constexpr const char* weights_name = "weights.safetensors";
+  static constexpr const char* metrics_name = "metrics.csv";
+
+  /// Makes the folder if need be. Throws if it is in use, cannot be written, or does not suit `existing`.
+  RunFolder(std::filesystem::path path, ExistingRun existing);
+
+  /// Writes the metrics file anew from a checkpoint's history, which drops the rows of steps that will be repeated.
+  void restart_metrics(const std::vector<StepMetrics>& history);
+  void append_metrics(Index step, const StepMetrics& metrics);
+
+ private:
+  using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
+  std::filesystem::path path_;
+  File lock_{nullptr, std::fclose};
+  File metrics_{nullptr, std::fclose};
+};
+
+}  // namespace pairgrad

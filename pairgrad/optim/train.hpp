@@ -1,0 +1,30 @@
+#pragma once
+
+#include "pairgrad/optim/optimizer.hpp"
+#include "pairgrad/optim/run_folder.hpp"
+
+namespace pairgrad {
+
+/// The scalar loss of one batch. `batch` counts from 0, and is the step unless gradients are accumulated.
+/// A resumed run repeats exactly if the function depends only on these two and on the model.
+using LossFunction = std::function<Tensor(Index batch, Rng& rng)>;
+
+struct TrainOptions {
+  std::filesystem::path out{};  ///< The folder for the checkpoint, the weights and the metrics
+  ExistingRun existing = ExistingRun::refuse;
+  Index steps = 1000;
+  Index accumulate = 1;  ///< How many batches' gradients are averaged for each step
+  Index checkpoint_every = 100;
+  std::function<double()> validate{};  ///< Any figure of merit, computed without a tape; also after the last step
+  Index validate_every = 100;
+  std::uint64_t seed = 0;
+  Metadata settings{};  ///< Your own options. They are saved with the weights, and must be the same to resume.
+  bool show_progress = true;
+};
+
+/// Trains `model`, and returns the metrics of every step of the run. On SIGINT or SIGTERM it finishes the step, saves,
+/// and lets the signal end the program; if the program handles or ignores the signal, it returns early instead.
+std::vector<StepMetrics> train(const MutableMembers& model, Optimizer& optimizer, const LossFunction& loss,
+                               const TrainOptions& options);
+
+}  // namespace pairgrad
