@@ -1,0 +1,168 @@
+// Times one module on the same work as peers/time_peer.py, and prints the same JSON line.
+#include <sys/resource.h>
+
+#include <CLI/CLI.hpp>
+#include <chrono>
+#include <cmath>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <pairgrad/pairgrad.hpp>
+
+namespace pg = pairgrad;
+
+namespace {
+
+struct Settings {
+  std::string module;
+  pg::Index n = 0;
+  pg::Index c = 0;
+  pg::Index batch = 1;
+  pg::Index blocks = 2;
+  int threads = pg::threads();
+  double seconds = 2;
+  bool forward = false;
+  bool profile = false;
+};
+
+using Step = std::function<void()>;
+using Layer = std::function<pg::Tensor(const pg::Tensor& pair, const pg::Tensor& mask)>;
+
+template <class Module>
+Module with_random_weights(Module module, const Settings& settings, pg::Rng& rng) {
+  for (const pg::Member& member : pg::Members(module)) {
+    member.parameter->assign(pg::randn(member.parameter->shape(), rng) / std::sqrt(settings.c));
+  }
+  return module;
+}
+
+// The module, and the operations in the matrix products of its forward pass.
+std::pair<Layer, double> make_layer(const Settings& settings, pg::Rng& rng) {
+  const pg::Index c = settings.c;
+  const double projection = 2 * std::pow(settings.n * c, 2);
+  const double triangle = 2 * std::pow(settings.n, 3) * static_cast<double>(c);
+  const double multiply = 6 * projection + triangle;
+  const double attend = 5 * projection + 2 * triangle;
+  const double block = 2 * multiply + 2 * attend + 8 * projection;
+  const auto random = [&](auto module) { return with_random_weights(module, settings, rng); };
+  if (settings.module == "triangle_multiplication") return {random(pg::TriangleMultiplication({c}, rng)), multiply};
+  if (settings.module == "triangle_attention") return {random(pg::TriangleAttention({c}, rng)), attend};
+  if (settings.module == "pair_block") return {random(pg::PairBlock({c}, rng)), block};
+  if (settings.module == "recomputed_stack") {
+    return {random(pg::PairStack({settings.blocks, {c}, true}, rng)), static_cast<double>(settings.blocks) * block};
+  }
+  return {[attention = random(pg::GatedAttention({c}, rng))](const pg::Tensor& x, const pg::Tensor& mask) {
+            return attention(x, x, pg::unsqueeze(pg::unsqueeze(mask, -2), -2));
+          },
+          attend};
+}
+
+Step make_step(const Layer& layer, const Settings& settings, pg::Rng& rng) {
+  const pg::Shape shape =
+      (settings.batch > 1 ? pg::Shape{settings.batch} : pg::Shape{}) + pg::Shape{settings.n, settings.n, settings.c};
+  const pg::Tensor pair = pg::randn(shape, rng);
+  const pg::Tensor cotangent = pg::randn(shape, rng);
+  const pg::Tensor present = pg::cast(pg::arange(settings.n) < settings.n - settings.n / 8, pg::DType::float32);
+  const pg::Tensor mask = pg::unsqueeze(present, 1) * present;
+  if (settings.forward) return [=] { layer(pair, mask); };
+  return [=] {
+    pg::Tape tape;
+    const pg::Tensor loss = pg::sum(layer(tape.watch(pair), mask) * cotangent);
+    tape.backward(loss);
+  };
+}
+
+double seconds_for(const Step& step) {
+  const auto start = std::chrono::steady_clock::now();
+  step();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double median_seconds(const Step& step, double total) {
+  step();
+  std::vector<double> times;
+  for (double spent = 0; times.size() < 3 || spent < total;) spent += times.emplace_back(seconds_for(step));
+  std::sort(times.begin(), times.end());
+  return (times[times.size() / 2] + times[(times.size() - 1) / 2]) / 2;
+}
+
+double peak_mb() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+#ifdef __APPLE__
+  usage.ru_maxrss /= 1024;  // It counts bytes there, and kibibytes elsewhere.
+#endif
+  return static_cast<double>(usage.ru_maxrss) / 1024;
+}
+
+double large_product_gflops() {
+  constexpr pg::Index side = 2048;
+  const pg::Tensor matrix = pg::ones({side, side});
+  return 2 * std::pow(side, 3) / median_seconds([&] { pg::matmul(matrix, matrix); }, 0.3) / 1e9;
+}
+
+double rounded(double value, int decimals) {
+  return std::round(value * std::pow(10, decimals)) / std::pow(10, decimals);
+}
+
+void measure(const Settings& settings) {
+  pg::set_threads(settings.threads);
+  pg::Rng rng(0);
+  const auto [layer, forward_flops] = make_layer(settings, rng);
+  const Step step = make_step(layer, settings, rng);
+
+  const double before = peak_mb();
+  const double first = seconds_for(step);
+  const double median = median_seconds(step, settings.seconds);
+  const double extra = peak_mb() - before;
+  if (settings.profile) {
+    const pg::Profile profile;
+    step();
+    std::cerr << profile << '\n';
+  }
+  const double gflops = forward_flops * static_cast<double>(settings.batch) * (settings.forward ? 1 : 3) / median / 1e9;
+  const double best = large_product_gflops();
+  const double pair_mb = static_cast<double>(settings.batch * settings.n * settings.n * settings.c) * 4 / (1 << 20);
+  std::cout << nlohmann::ordered_json{{"peer", "pairgrad"},
+                                      {"module", settings.module},
+                                      {"n", settings.n},
+                                      {"c", settings.c},
+                                      {"pass", settings.forward ? "forward" : "train"},
+                                      {"ms", rounded(median * 1e3, 2)},
+                                      {"gflops", rounded(gflops, 1)},
+                                      {"first_s", rounded(first, 2)},
+                                      {"extra_mb", std::lround(extra)},
+                                      {"extra_pairs", rounded(extra / pair_mb, 1)},
+                                      {"matmul_gflops", rounded(best, 1)},
+                                      {"share_of_matmul", rounded(gflops / best, 2)},
+                                      {"threads", pg::threads()},
+                                      {"instruction_set", pg::instruction_set()},
+                                      {"blas_kernel", pg::blas_kernel()}}
+            << '\n';
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  Settings settings;
+  CLI::App app("Times a training pass of one module on a pair representation [N, N, C].");
+  app.set_version_flag("--version", pg::version);
+  const CLI::Range size(1, 1 << 16);
+  app.add_option("module", settings.module)
+      ->required()
+      ->check(CLI::IsMember(
+          {"triangle_multiplication", "gated_attention", "triangle_attention", "pair_block", "recomputed_stack"}));
+  app.add_option("N", settings.n)->required()->check(size);
+  app.add_option("C", settings.c)->required()->check(size);
+  app.add_flag("--forward", settings.forward, "Time the forward pass alone, with no tape");
+  app.add_option("--threads", settings.threads)->check(CLI::Range(1, 1024));
+  app.add_option("--batch", settings.batch)->check(size);
+  app.add_option("--blocks", settings.blocks, "Of the recomputed_stack")->check(size);
+  app.add_option("--seconds", settings.seconds, "How long to keep timing")->check(CLI::NonNegativeNumber);
+  app.add_flag("--profile", settings.profile, "Also print the time of each operation");
+  CLI11_PARSE(app, argc, argv);
+  measure(settings);
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "pairgrad-bench: " << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,26 @@
+include(CMakePackageConfigHelpers)
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pairgrad)
+
+install(TARGETS pairgrad EXPORT pairgrad-targets)
+install(DIRECTORY pairgrad TYPE INCLUDE FILES_MATCHING PATTERN *.hpp)
+install(EXPORT pairgrad-targets NAMESPACE pairgrad:: DESTINATION ${package_dir})
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/pairgrad-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/pairgrad-config.cmake cmake/dependencies.cmake ${PROJECT_BINARY_DIR}/pairgrad-config-version.cmake
+        DESTINATION ${package_dir})
+install(FILES LICENSE README.md CHANGELOG.md TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+if(PAIRGRAD_PROGRAMS)
+  install(TARGETS pairgrad-distogram)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR DEB)
+  set(CPACK_PACKAGE_CONTACT "The pairgrad authors")
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+  set(CPACK_DEBIAN_PACKAGE_SECTION science)
+  # The program's shared libraries are found from the binary; these are for building against the library.
+  set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+  set(CPACK_DEBIAN_PACKAGE_DEPENDS "libfmt-dev, libopenblas-dev, libxtensor-dev, libzip-dev, pkg-config")
+  include(CPack)
+endif()

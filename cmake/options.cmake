@@ -1,0 +1,17 @@
+# Compiler options. All are private, so none reaches a user's targets.
+include(CheckCXXCompilerFlag)
+
+function(pairgrad_warn target)
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${PAIRGRAD_WERROR}>:-Werror>)
+endfunction()
+
+function(pairgrad_tune target)
+  # A user's project that chose no build type still gets fast kernels.
+  target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O2> -fno-math-errno -Wno-psabi)
+  if(PAIRGRAD_CPU STREQUAL "native")
+    check_cxx_compiler_flag(-march=native PAIRGRAD_HAS_MARCH_NATIVE)
+    target_compile_options(${target} PRIVATE $<$<BOOL:${PAIRGRAD_HAS_MARCH_NATIVE}>:-march=native>)
+  elseif(NOT PAIRGRAD_CPU STREQUAL "portable")
+    target_compile_options(${target} PRIVATE -march=${PAIRGRAD_CPU})
+  endif()
+endfunction()

@@ -1,0 +1,171 @@
+// Outputs and gradients from AlphaFold's own modules and from PyTorch. docs/gradients.md gives the files' layout.
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "examples/outer_product_mean.hpp"
+#include "tests/support.hpp"
+
+namespace {
+
+using nlohmann::json;
+using pg::NamedTensors;
+
+Tensor if_given(const NamedTensors& inputs, const std::string& name) {
+  return inputs.contains(name) ? inputs.at(name) : Tensor{};
+}
+
+struct Weightless {
+  void visit(pg::Visitor& /*v*/) {}
+};
+
+template <class Module, class Call>
+void check_module(const NamedTensors& tensors, DType dtype, const Module& fresh, const Call& call) {
+  Module module = pg::cast(fresh, dtype);
+  pg::set_weights(module, pg::under("param", tensors));
+  pg::Tape tape;
+  NamedTensors inputs = pg::under("input", tensors);
+  for (auto& [name, x] : inputs) {
+    x = pg::cast(x, dtype);
+    if (tensors.contains("grad/input/" + name)) tape.watch(x);
+  }
+  const Tensor output = call(module, inputs);
+  CHECK(output.dtype() == dtype);
+  CHECK(deviation(output, tensors.at("output")) <= tolerance_for(dtype));
+
+  const pg::Gradients gradients = tape.backward(pg::sum(output * pg::cast(tensors.at("cotangent"), dtype)));
+  NamedTensors found;
+  for (const pg::Member& member : pg::Members(module)) found["param/" + member.path] = gradients[*member.parameter];
+  for (const auto& [name, x] : inputs) {
+    if (tensors.contains("grad/input/" + name)) found["input/" + name] = gradients[x];
+  }
+  const NamedTensors expected = pg::under("grad", tensors);
+  CHECK(found.size() == expected.size());
+  for (const auto& entry : expected) {
+    INFO("gradient of ", entry.first);
+    CHECK(deviation(found.at(entry.first), entry.second) <= tolerance_for(dtype));
+  }
+}
+
+struct OneParameter {
+  pg::Parameter value;
+  void visit(pg::Visitor& v) { v("value", value); }
+};
+
+template <class Optimizer, class Options>
+void check_optimizer(const NamedTensors& tensors, DType dtype, const Options& options) {
+  const OneParameter model{pg::Parameter(pg::cast(tensors.at("start"), dtype))};
+  Optimizer optimizer(model, options);
+  for (Index step = 0; step < tensors.at("gradients").shape()[0]; ++step) {
+    pg::Gradients gradients;
+    gradients.set(model.value, pg::cast(pg::select(tensors.at("gradients"), 0, step), dtype));
+    optimizer.step(gradients);
+    CHECK(deviation(model.value, pg::select(tensors.at("trajectory"), 0, step)) <= tolerance_for(dtype));
+  }
+}
+
+// A case's options. One that is never read would be silently ignored, so `unread` lists those.
+class Options {
+ public:
+  explicit Options(json values) : unread_(std::move(values)) {}
+
+  template <class T>
+  T get(const std::string& name, T otherwise) {
+    const json value = unread_[name];
+    unread_.erase(name);
+    return value.is_null() ? otherwise : value.get<T>();
+  }
+  Index size(const std::string& name, Index otherwise = 0) { return get(name, otherwise); }
+  bool is_second(const std::string& name, const std::string& first, const std::string& second) {
+    const std::string value = get(name, first);
+    pg::require(value == first || value == second, "unknown {} {}", name, value);
+    return value == second;
+  }
+  std::string unread() const { return unread_.empty() ? "" : unread_.dump(); }
+
+ private:
+  json unread_;
+};
+
+void check_case(const std::string& kind, Options& o, const NamedTensors& tensors, DType dtype) {
+  pg::Rng rng(0);
+  const auto check = [&](const auto& module, const char* first) {
+    check_module(tensors, dtype, module, [&](auto& m, auto& in) { return m(in.at(first), if_given(in, "mask")); });
+  };
+  const Index c = o.size("channels");
+  if (kind == "einsum") {
+    check_module(tensors, dtype, Weightless{}, [&](auto& /*module*/, const NamedTensors& in) {
+      std::vector<Tensor> operands(in.size());
+      for (std::size_t i = 0; i < in.size(); ++i) operands[i] = in.at(std::to_string(i));
+      return pg::einsum(o.get<std::string>("equation", ""), operands);
+    });
+  } else if (kind == "TriangleMultiplication") {
+    const auto direction =
+        o.is_second("direction", "outgoing", "incoming") ? pg::Direction::incoming : pg::Direction::outgoing;
+    check(pg::TriangleMultiplication({c, o.size("hidden", c), direction, o.get("fused", false)}, rng), "pair");
+  } else if (kind == "TriangleAttention") {
+    const auto node = o.is_second("node", "starting", "ending") ? pg::Node::ending : pg::Node::starting;
+    check(pg::TriangleAttention({c, o.size("heads", 4), node}, rng), "pair");
+  } else if (kind == "PairBlock") {
+    check(pg::PairBlock({c, o.size("hidden", c), o.size("heads", 4), o.size("factor", 4), o.get("fused", false)}, rng),
+          "pair");
+  } else if (kind == "SelfAttention") {
+    check(pg::SelfAttention({c, o.size("heads", 4), o.get("gating", true), o.get("causal", false)}, rng), "x");
+  } else if (kind == "OuterProductMean") {
+    check(OuterProductMean(c, o.size("hidden", c), o.size("output_channels"), rng), "msa");
+  } else if (kind == "Transition") {
+    check_module(tensors, dtype, pg::Transition({c, o.size("factor", 4)}, rng),
+                 [](auto& m, auto& in) { return m(in.at("x")); });
+  } else if (kind == "GatedAttention") {
+    const Index q = o.size("query_channels");
+    const Index k = o.size("key_channels", q);
+    const pg::GatedAttention module({q, o.size("memory_channels", q), k, o.size("value_channels", k),
+                                     o.size("output_channels", q), o.size("heads", 4), o.get("gating", true)},
+                                    rng);
+    check_module(tensors, dtype, module, [](auto& m, auto& in) {
+      return m(in.at("query"), if_given(in, "memory"), if_given(in, "mask"), if_given(in, "bias"));
+    });
+  } else if (kind == "SGD") {
+    check_optimizer<pg::SGD>(tensors, dtype,
+                             pg::SgdOptions{o.get("learning_rate", 1e-2), o.get("momentum", 0.0),
+                                            o.get("weight_decay", 0.0), o.get("max_gradient_norm", 0.0)});
+  } else if (kind == "Adam") {
+    check_optimizer<pg::Adam>(
+        tensors, dtype,
+        pg::AdamOptions{o.get("learning_rate", 1e-3), o.get("beta1", 0.9), o.get("beta2", 0.999),
+                        o.get("epsilon", 1e-8), o.get("weight_decay", 0.0), o.get("max_gradient_norm", 0.0)});
+  } else {
+    FAIL_CHECK("unknown module ", kind);
+  }
+  CHECK_MESSAGE(o.unread().empty(), "unknown options ", o.unread());
+}
+
+}  // namespace
+
+TEST_CASE("every reference case agrees, in both float types and at uneven tile sizes" *
+          doctest::test_suite("reference")) {
+  const char* chosen = std::getenv("PAIRGRAD_CASES");  // NOLINT(concurrency-mt-unsafe): nothing sets the environment
+  const Threads threads(3);
+  int count = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(chosen ? fs::path(chosen) : test_data() / "cases")) {
+    if (entry.path().extension() != ".safetensors") continue;
+    const pg::Arrays file = pg::load_arrays(entry.path());
+    CHECK_MESSAGE(!file.metadata.empty(), entry.path().string(), " describes no cases");
+    for (const auto& described : file.metadata) {
+      INFO("case ", described.first);
+      const json description = json::parse(described.second);
+      const NamedTensors tensors = pg::under(described.first, file.tensors);
+      for (const pg::Tiling tiling :
+           {pg::Tiling{}, {.rows = 1}, {.rows = 4}, {.rows = 11}, {.rows = 2, .lean_above_bytes = 0}}) {
+        for (const DType dtype : float_types) {
+          INFO(dtype, " in tiles of ", tiling.rows);
+          const pg::TilingScope scope(tiling);
+          Options options(description.value("options", json::object()));
+          check_case(description.at("module"), options, tensors, dtype);
+        }
+      }
+      ++count;
+    }
+  }
+  MESSAGE(count, " cases");
+  CHECK(count > 0);
+}
