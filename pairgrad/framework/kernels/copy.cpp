@@ -6,19 +6,29 @@
 namespace pairgrad::kernels {
 namespace {
 
+// How many lines are turned at once: as groups of four, side by side, since shuffles within such a group are cheap.
 template <class T>
-void transpose_4x4(const T* from, Index from_stride, T* to, Index to_stride) {
-  using Four = typename Shuffleable<T, 4>::Type;
-  Four rows[4];
-  for (int i = 0; i < 4; ++i) std::memcpy(&rows[i], from + i * from_stride, sizeof(Four));
-  const Four low01 = __builtin_shufflevector(rows[0], rows[1], 0, 4, 1, 5);
-  const Four low23 = __builtin_shufflevector(rows[2], rows[3], 0, 4, 1, 5);
-  const Four high01 = __builtin_shufflevector(rows[0], rows[1], 2, 6, 3, 7);
-  const Four high23 = __builtin_shufflevector(rows[2], rows[3], 2, 6, 3, 7);
-  const Four columns[4] = {
-      __builtin_shufflevector(low01, low23, 0, 1, 4, 5), __builtin_shufflevector(low01, low23, 2, 3, 6, 7),
-      __builtin_shufflevector(high01, high23, 0, 1, 4, 5), __builtin_shufflevector(high01, high23, 2, 3, 6, 7)};
-  for (int i = 0; i < 4; ++i) std::memcpy(to + i * to_stride, &columns[i], sizeof(Four));
+constexpr Index turned_lines = lanes<T> >= 8 ? 8 : 4;
+
+// Turns lines of four values into four rows.
+template <class T, std::size_t... I>
+[[gnu::always_inline]] inline void turn(const T* from, Index from_stride, T* to, Index to_stride, std::index_sequence<I...> /*lanes*/) {
+  constexpr std::size_t n = sizeof...(I);
+  typename Shuffleable<T, n>::Type in[4];
+#pragma GCC unroll 4
+  for (int i = 0; i < 4; ++i) {
+    typename Shuffleable<T, 4>::Type near, far;
+    std::memcpy(&near, from + i * from_stride, sizeof near);
+    std::memcpy(&far, from + (i + n - 4) * from_stride, sizeof far);
+    in[i] = __builtin_shufflevector(near, far, I...);
+  }
+  const auto low = [](auto a, auto b) { return __builtin_shufflevector(a, b, (I / 4 * 4 + I % 4 / 2 + I % 2 * n)...); };
+  const auto high = [](auto a, auto b) { return __builtin_shufflevector(a, b, (I / 4 * 4 + I % 4 / 2 + I % 2 * n + 2)...); };
+  const auto store = [&](int i, auto row) { std::memcpy(to + i * to_stride, &row, sizeof row); };
+  store(0, low(low(in[0], in[2]), low(in[1], in[3])));
+  store(1, high(low(in[0], in[2]), low(in[1], in[3])));
+  store(2, low(high(in[0], in[2]), high(in[1], in[3])));
+  store(3, high(high(in[0], in[2]), high(in[1], in[3])));
 }
 
 template <class To, class From>
@@ -46,23 +56,24 @@ void copy_one_by_one(const Matrix<From>& from, const Matrix<To>& to) {
 
 // `from` is dense along its rows' index, and `to` along its columns'.
 template <class T>
-void copy_transposing(const Matrix<T> from, const Matrix<T> to) {
+[[gnu::flatten]] void copy_transposing(const Matrix<T> from, const Matrix<T> to) {
   const Index rows = to.rows / 4 * 4;
-  const Index columns = to.columns / 4 * 4;
+  constexpr Index step = turned_lines<T>;
+ const Index columns = to.columns / step * step;
   const auto square = [&](Index i, Index j) {
-    transpose_4x4(from.data + i + j * from.column_stride, from.column_stride, to.row(i) + j, to.row_stride);
+    turn(from.data + i + j * from.column_stride, from.column_stride, to.row(i) + j, to.row_stride, std::make_index_sequence<step>{});
   };
   // Lines that lie far apart often share a cache set, so that side is walked four lines at a time.
   constexpr Index run = 64;
   if (to.row_stride > from.column_stride) {
     for (Index first = 0; first < columns; first += run) {
       for (Index i = 0; i < rows; i += 4) {
-        for (Index j = first; j < std::min(columns, first + run); j += 4) square(i, j);
+        for (Index j = first; j < std::min(columns, first + run); j += step) square(i, j);
       }
     }
   } else {
     for (Index first = 0; first < rows; first += run) {
-      for (Index j = 0; j < columns; j += 4) {
+      for (Index j = 0; j < columns; j += step) {
         for (Index i = first; i < std::min(rows, first + run); i += 4) square(i, j);
       }
     }

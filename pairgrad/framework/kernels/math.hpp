@@ -51,7 +51,7 @@ constexpr T exp_floor = sizeof(T) == 4 ? -87 : -708;
 
 /// exp(x) for x <= 0, and exactly 0 below `floor`, since denormal numbers are slow.
 template <class T>
-Vec<T> exp_of_negative(Vec<T> x, T floor = exp_floor<T>) {
+[[gnu::always_inline]] inline Vec<T> exp_of_negative(Vec<T> x, T floor = exp_floor<T>) {
   using V = Vec<T>;
   const auto vanishes = x < V(floor);
   if constexpr (sizeof(T) == 8) {
@@ -64,6 +64,7 @@ Vec<T> exp_of_negative(Vec<T> x, T floor = exp_floor<T>) {
     const V r = xsimd::fma(n, V(2.12194440e-4F), xsimd::fma(n, V(-0.693359375F), x));
     // A minimax fit of exp on |r| <= ln 2 / 2, with relative error 3e-9.
     V series(1.38144672e-3F);
+#pragma GCC unroll 6
     for (const float term : {8.36878084e-3F, 4.16683927e-2F, 0.166665196F, 0.499999940F, 1.0F, 1.0F}) {
       series = xsimd::fma(series, r, V(term));
     }
@@ -73,7 +74,7 @@ Vec<T> exp_of_negative(Vec<T> x, T floor = exp_floor<T>) {
 }
 
 template <class T>
-Vec<T> logistic(Vec<T> x) {
+[[gnu::always_inline]] inline Vec<T> logistic(Vec<T> x) {
   const Vec<T> decay = exp_of_negative(-xsimd::abs(x));
   return choose(x >= Vec<T>(0), Vec<T>(1), decay) / (Vec<T>(1) + decay);
 }
