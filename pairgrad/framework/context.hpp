@@ -18,7 +18,7 @@ class Rng;
 /// How `tiled` cuts its work.
 struct Tiling {
   Index rows = 0;                            ///< Rows in a tile; 0 chooses them to suit the cache
-  Index lean_above_bytes = Index{12} << 20;  ///< The size of the first input above which `lean` recomputes
+  Index lean_above_bytes = Index{16} << 20;  ///< The size of the first input above which `lean` recomputes
 };
 
 /// What `tiled` calls, with its tensors in lists.

@@ -5,9 +5,9 @@
 namespace pairgrad {
 namespace {
 
-// A dozen intermediate results of this size fit in a second-level cache.
-constexpr Index elements_per_tile = 12288;
-constexpr Index most_rows_per_tile = 384;
+// Small enough for a few intermediate results to share a second-level cache, and large enough to hide the tape.
+constexpr Index elements_per_tile = 24576;
+constexpr Index most_rows_per_tile = 512;
 // Fewer than this, in all, and packing a weight matrix for each tile would cost more than using it.
 constexpr Index fewest_vectors_per_tile = 96;
 
@@ -35,12 +35,21 @@ TilePlan::TilePlan(std::span<const Tensor> inputs, const Shape& leading)
     rows_per_group_ = rows[-1];
     break;
   }
+  const Index shares = kernels::free_threads();
   tiles_per_group_ = std::max<Index>(1, divide_up(rows_per_group_, rows_per_tile_));
+  if (context().tiling.rows == 0 && tiles_per_group_ > 1) {  // Evened out over the threads
+    rows_per_tile_ = divide_up(rows_per_group_, divide_up(tiles_per_group_, shares) * shares);
+    tiles_per_group_ = divide_up(rows_per_group_, rows_per_tile_);
+  }
 
-  // Chunks shrink toward the end, so that the threads finish together even if one is held up.
+  // Each thread's share is cut into ever smaller chunks, so that the threads finish together even if one is held up.
   const Index tiles = groups_.elements() * tiles_per_group_;
-  const Index shares = kernels::free_threads() == 1 ? 1 : 2 * kernels::free_threads();
-  for (Index start = 0; start < tiles; start += divide_up(tiles - start, shares)) chunk_starts_.push_back(start);
+  for (Index share = 0, start = 0; share < shares; ++share) {
+    for (const Index end = divide_up(tiles * (share + 1), shares); start < end;
+         start += divide_up(end - start, shares == 1 ? 1 : 2)) {
+      chunk_starts_.push_back(start);
+    }
+  }
   chunk_starts_.push_back(tiles);
 }
 

@@ -19,15 +19,12 @@ Tensor TriangleMultiplication::operator()(const Tensor& pair, const Tensor& mask
 }
 
 std::vector<Tensor> TriangleMultiplication::left_and_right(const Tensor& x, const Tensor& mask) const {
-  const auto edges = [&](int side) {
-    const Tensor gated = projections[side](x) * sigmoid(gates[side](x));
-    return mask.defined() ? mask * gated : gated;
-  };
+  const auto edges = [&](int side) { return gated(projections[side](x), gates[side](x), mask); };
   return options.fused ? chunk(edges(0), 2, -1) : std::vector{edges(0), edges(1)};
 }
 
 Tensor TriangleMultiplication::gated_output(const Tensor& x, const Tensor& triangles) const {
-  return output_projection(center_norm(triangles)) * sigmoid(gating_linear(x));
+  return gated(output_projection(center_norm(triangles)), gating_linear(x));
 }
 
 TriangleMultiplication::TriangleMultiplication(const TriangleMultiplicationOptions& chosen, Rng& rng)

@@ -12,7 +12,8 @@ constexpr Index turned_lines = lanes<T> >= 8 ? 8 : 4;
 
 // Turns lines of four values into four rows.
 template <class T, std::size_t... I>
-[[gnu::always_inline]] inline void turn(const T* from, Index from_stride, T* to, Index to_stride, std::index_sequence<I...> /*lanes*/) {
+[[gnu::always_inline]] inline void turn(const T* from, Index from_stride, T* to, Index to_stride,
+                                        std::index_sequence<I...> /*lanes*/) {
   constexpr std::size_t n = sizeof...(I);
   typename Shuffleable<T, n>::Type in[4];
 #pragma GCC unroll 4
@@ -23,7 +24,9 @@ template <class T, std::size_t... I>
     in[i] = __builtin_shufflevector(near, far, I...);
   }
   const auto low = [](auto a, auto b) { return __builtin_shufflevector(a, b, (I / 4 * 4 + I % 4 / 2 + I % 2 * n)...); };
-  const auto high = [](auto a, auto b) { return __builtin_shufflevector(a, b, (I / 4 * 4 + I % 4 / 2 + I % 2 * n + 2)...); };
+  const auto high = [](auto a, auto b) {
+    return __builtin_shufflevector(a, b, (I / 4 * 4 + I % 4 / 2 + I % 2 * n + 2)...);
+  };
   const auto store = [&](int i, auto row) { std::memcpy(to + i * to_stride, &row, sizeof row); };
   store(0, low(low(in[0], in[2]), low(in[1], in[3])));
   store(1, high(low(in[0], in[2]), low(in[1], in[3])));
@@ -59,9 +62,10 @@ template <class T>
 [[gnu::flatten]] void copy_transposing(const Matrix<T> from, const Matrix<T> to) {
   const Index rows = to.rows / 4 * 4;
   constexpr Index step = turned_lines<T>;
- const Index columns = to.columns / step * step;
+  const Index columns = to.columns / step * step;
   const auto square = [&](Index i, Index j) {
-    turn(from.data + i + j * from.column_stride, from.column_stride, to.row(i) + j, to.row_stride, std::make_index_sequence<step>{});
+    turn(from.data + i + j * from.column_stride, from.column_stride, to.row(i) + j, to.row_stride,
+         std::make_index_sequence<step>{});
   };
   // Lines that lie far apart often share a cache set, so that side is walked four lines at a time.
   constexpr Index run = 64;

@@ -8,6 +8,7 @@
 #include <mutex>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "pairgrad/framework/kernels/machine.hpp"
 
@@ -44,19 +45,20 @@ class Signal {
   std::condition_variable changed_;
 };
 
+// Each thread starts on its own share of the tasks and then helps with the others'. Successive jobs thus give a
+// thread the same part of a tensor, which is still in its core's cache.
 class Job {
  public:
-  Job(Index count, const std::function<void(Index)>& task) : task_(task), count_(count) {}
+  Job(Index count, const std::function<void(Index)>& task) : task_(task), count_(count), claimed_(threads()) {}
 
-  void work() {
+  void work(int thread) {
     within_task = true;
-    for (Index i = next_++; i < count_; i = next_++) {
-      try {
-        if (!failed_) task_(i);
-      } catch (...) {
-        if (!failed_.exchange(true)) error_ = std::current_exception();
-      }
-      if (++finished_ == count_) done_.notify();
+    const Index shares = std::ssize(claimed_);
+    for (Index offset = 0; offset < shares; ++offset) {
+      const Index share = (thread + offset) % shares;
+      const Index first = divide_up(count_ * share, shares);
+      const Index end = divide_up(count_ * (share + 1), shares);
+      for (Index i = first + claimed_[share]++; i < end; i = first + claimed_[share]++) run(i);
     }
     within_task = false;
   }
@@ -68,9 +70,18 @@ class Job {
   }
 
  private:
+  void run(Index i) {
+    try {
+      if (!failed_) task_(i);
+    } catch (...) {
+      if (!failed_.exchange(true)) error_ = std::current_exception();
+    }
+    if (++finished_ == count_) done_.notify();
+  }
+
   const std::function<void(Index)>& task_;
   Index count_;
-  std::atomic<Index> next_ = 0;
+  std::vector<std::atomic<Index>> claimed_;
   std::atomic<Index> finished_ = 0;
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
@@ -95,7 +106,7 @@ class Workers {
     for (Index seen = 0;;) {
       offered_.wait([&] { return offers_ != seen && number < threads() - 1; });
       seen = offers_;
-      newest()->work();
+      newest()->work(number + 1);
     }
   }
 
@@ -130,7 +141,7 @@ void kernels::parallel_for(Index count, const std::function<void(Index)>& task) 
   static Workers& workers = *new Workers;  // Never destroyed: its threads sleep until the process ends.
   const auto job = std::make_shared<Job>(count, task);
   workers.offer(job);
-  job->work();
+  job->work(0);
   job->finish();
 }
 

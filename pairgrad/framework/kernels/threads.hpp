@@ -13,7 +13,7 @@ void set_threads(int count);
 
 namespace kernels {
 
-/// Runs task(0) ... task(count - 1) on threads that claim them in order as they come free, and rethrows a task's
+/// Runs task(0) ... task(count - 1) on threads that claim them as they come free, and rethrows a task's
 /// exception. Called from within a task, it runs inline.
 void parallel_for(Index count, const std::function<void(Index)>& task);
 

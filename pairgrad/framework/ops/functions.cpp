@@ -104,4 +104,22 @@ Tensor softplus(const Tensor& x) {
       [](auto grad, auto v) { return grad * logistic(v); });
 }
 
+Tensor gated(Tensor value, Tensor logits, const Tensor& mask) {
+  detail::require_one_float_type("gated", {&value, &logits});
+  require(value.shape() == logits.shape(), "gated: the value {} and the logits {} must have one shape", value.shape(),
+          logits.shape());
+  require(!is_tracked(mask), "gated: the mask gets no gradient; pass it through stop_gradient, or multiply by it");
+  const kernels::Array factor = mask.defined() ? kernels::cast(mask, value.dtype()) : kernels::scalar(1, value.dtype());
+  require(broadcasts_to(factor.shape, value.shape()), "gated: the mask {} does not broadcast to {}", factor.shape,
+          value.shape());
+  const kernels::Array gate = kernels::map([](auto v) { return logistic(v); }, logits);
+  const auto product = [](auto a, auto b, auto c) { return a * b * c; };
+  return record(
+      "gated", kernels::map(product, value, gate, factor), {value, logits}, [=](const Tensor& grad, auto& inputs) {
+        kernels::Array d_value = kernels::map(product, grad, gate, factor);
+        inputs.add(1, kernels::map([]<class V>(V d, V v, V g) { return d * v * (V(1) - g); }, d_value, value, gate));
+        inputs.add(0, std::move(d_value));
+      });
+}
+
 }  // namespace pairgrad
