@@ -59,8 +59,8 @@ void Recording::add(Node node, std::span<Tensor> outputs) {
   nodes_.push_back(std::move(node));
 }
 
-const Tensor& Recording::add_gradient(Index slot, Tensor gradient) {
-  Tensor& total = gradients_[slot];
+const Tensor& add_onto(Tensor& total, Tensor gradient) {
+  if (!gradient.defined()) return total;
   if (!total.defined()) return total = std::move(gradient);
   return total = kernels::accumulate(std::move(total).release(), std::move(gradient).release());
 }

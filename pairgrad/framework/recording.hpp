@@ -8,6 +8,9 @@
 
 namespace pairgrad {
 
+/// total += gradient, in place if possible. An undefined tensor counts as zero.
+const Tensor& add_onto(Tensor& total, Tensor gradient);
+
 /// A flat list of operations, and a slot for the gradient of each tensor in it.
 /// A Tape has one, and so has each share of the work of `tiled` and each run of `recompute`.
 class Recording {
@@ -61,7 +64,7 @@ class Recording {
   void add(Node node, std::span<Tensor> outputs);
 
   /// Returns the slot's new total.
-  const Tensor& add_gradient(Index slot, Tensor gradient);
+  const Tensor& add_gradient(Index slot, Tensor gradient) { return add_onto(gradients_[slot], std::move(gradient)); }
   Tensor take_gradient(Index slot) { return std::exchange(gradients_[slot], {}); }
   /// Runs and removes the last nodes, until `remaining` are left.
   void unwind(std::size_t remaining = 0);

@@ -39,9 +39,8 @@ void Gradients::set(const Parameter& parameter, const Tensor& gradient) {
 void Gradients::add(const Gradients& other, double weight) {
   loss_ += weight * other.loss_;
   for (const auto& [identity, gradient] : other.by_parameter_) {
-    kernels::Array share = kernels::map(std::multiplies<>{}, gradient, kernels::scalar(weight, gradient.dtype()));
-    Tensor& total = by_parameter_[identity];
-    total = total.defined() ? kernels::accumulate(std::move(share), total) : share;
+    add_onto(by_parameter_[identity],
+             kernels::map(std::multiplies<>{}, gradient, kernels::scalar(weight, gradient.dtype())));
   }
 }
 

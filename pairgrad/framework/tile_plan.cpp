@@ -48,6 +48,7 @@ TilePlan::TilePlan(std::span<const Tensor> inputs, const Shape& leading)
     for (const Index end = divide_up(tiles * (share + 1), shares); start < end;
          start += divide_up(end - start, shares == 1 ? 1 : 2)) {
       chunk_starts_.push_back(start);
+      chunk_shares_.push_back(share);
     }
   }
   chunk_starts_.push_back(tiles);

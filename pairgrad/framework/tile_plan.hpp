@@ -17,6 +17,9 @@ class TilePlan {
   Index first_tile(Index chunk) const { return chunk_starts_[chunk]; }
   Index end_tile(Index chunk) const { return chunk_starts_[chunk + 1]; }
   Index rows_in(Index tile) const;
+  /// Each thread starts on a share, which is a run of chunks.
+  Index shares() const { return chunk_shares_.back() + 1; }
+  Index share_of(Index chunk) const { return chunk_shares_[chunk]; }
 
   /// [leading..., rest...] as [groups..., rows, rest...], and back. No tile straddles two groups.
   kernels::Array grouped(const kernels::Array& x) const;
@@ -33,6 +36,7 @@ class TilePlan {
   Index rows_per_tile_;
   Index tiles_per_group_;
   std::vector<Index> chunk_starts_;
+  std::vector<Index> chunk_shares_;
 };
 
 }  // namespace pairgrad

@@ -21,7 +21,6 @@ struct TileRecord {
 struct Chunk {
   std::shared_ptr<Recording> recording;
   std::vector<TileRecord> tiles;
-  bool unwound = false;
 };
 
 // What the backward pass needs. The node's inputs are `tiled`'s own, and then what the function captured.
@@ -171,6 +170,48 @@ void unwind_tile(Recording& recording, const TileRecord& tile, const std::vector
   }
 }
 
+// Sums the gradients of what the function captured. The order is fixed, for the same bits every time: chunk by chunk
+// within each share, as early as that allows so as to free their memory, and then share by share.
+class CapturedGradients {
+ public:
+  explicit CapturedGradients(Tiles& tiles) : tiles_(tiles), shares_(tiles.plan.shares()) {
+    for (Index chunk = 0; chunk < tiles.plan.chunks(); ++chunk)
+      shares_[tiles.plan.share_of(chunk)].waiting[chunk] = false;
+  }
+
+  void collect(Index finished_chunk) {
+    Share& share = shares_[tiles_.plan.share_of(finished_chunk)];
+    const std::lock_guard lock(share.mutex);
+    share.waiting[finished_chunk] = true;
+    for (auto next = share.waiting.begin(); next != share.waiting.end() && next->second;
+         next = share.waiting.erase(next)) {
+      Recording& recording = *tiles_.chunks[next->first].recording;
+      for (const auto& [trace, slot] : recording.imports()) {
+        add_onto(share.totals[tiles_.captured.at(trace)], recording.take_gradient(slot));
+      }
+      recording.close();
+    }
+  }
+
+  void hand_over(InputGradients& to) {
+    for (Share& share : shares_) {
+      for (auto& [input, total] : share.totals) {
+        if (total.defined()) to.add(input, std::move(total));
+      }
+    }
+  }
+
+ private:
+  struct Share {
+    std::mutex mutex;
+    std::map<Index, bool> waiting;  // Whether each chunk that is not yet in the totals has finished
+    std::map<std::size_t, Tensor> totals;
+  };
+
+  Tiles& tiles_;
+  std::vector<Share> shares_;
+};
+
 void run_backward(Tiles& tiles, std::span<Tensor> output_grads, InputGradients& to) {
   const TilePlan& plan = tiles.plan;
   std::vector<Array> grads;
@@ -184,24 +225,16 @@ void run_backward(Tiles& tiles, std::span<Tensor> output_grads, InputGradients& 
     total = kernels::is_writable(so_far) ? so_far : kernels::empty_in_order_of(layout, layout.shape);
   }
 
-  std::mutex mutex;
-  auto next_to_add = tiles.chunks.begin();
+  CapturedGradients captured(tiles);
   for_each_chunk(plan, [&](Index number) {
     Chunk& chunk = tiles.chunks[number];
     for (Index tile = plan.end_tile(number) - 1; !chunk.tiles.empty(); --tile, chunk.tiles.pop_back()) {
       unwind_tile(*chunk.recording, chunk.tiles.back(), grads, inputs,
                   [&](const Array& whole) { return plan.tile_of(whole, tile); });
     }
-    // In chunk order, for the same bits every time, and as early as that allows, to free the memory.
-    const std::lock_guard lock(mutex);
-    for (chunk.unwound = true; next_to_add != tiles.chunks.end() && next_to_add->unwound; ++next_to_add) {
-      for (const auto& [trace, slot] : next_to_add->recording->imports()) {
-        Tensor gradient = next_to_add->recording->take_gradient(slot);
-        if (gradient.defined()) to.add(tiles.captured.at(trace), std::move(gradient));
-      }
-      next_to_add->recording->close();
-    }
+    captured.collect(number);
   });
+  captured.hand_over(to);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (to.wanted(i)) to.add(i, plan.ungrouped(inputs[i].total));
   }
