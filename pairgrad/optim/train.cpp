@@ -49,6 +49,7 @@ class Run {
 
   void save() const {
     Metadata all = fixed_options();
+    for (const auto& [name, value] : options_.notes) all["notes/" + name] = value;
     all["steps"] = std::to_string(options_.steps);
     all["threads"] = std::to_string(threads());
     save_checkpoint(options_.out / RunFolder::checkpoint_name,
@@ -78,7 +79,9 @@ class Run {
   void restore(Checkpoint saved) {
     const std::string folder = options_.out.string();
     const std::string saved_threads = saved.options["threads"];
-    for (const char* may_change : {"steps", "threads"}) saved.options.erase(may_change);
+    std::erase_if(saved.options, [](const auto& option) {
+      return option.first == "steps" || option.first == "threads" || option.first.starts_with("notes/");
+    });
     Metadata wanted = fixed_options();
     for (const Metadata& either : {wanted, saved.options}) {
       for (const auto& [name, value] : either) {

@@ -19,6 +19,7 @@ struct TrainOptions {
   Index validate_every = 100;
   std::uint64_t seed = 0;
   Metadata settings{};  ///< Your own options. They are saved with the weights, and must be the same to resume.
+  Metadata notes{};     ///< Saved in the checkpoint too, but free to change
   bool show_progress = true;
 };
 

@@ -1,0 +1,114 @@
+#include "commands.hpp"
+
+#include <strings.h>
+
+#include <cctype>
+
+#include "dataset.hpp"
+#include "figure.hpp"
+#include "training.hpp"
+
+namespace fs = std::filesystem;
+
+namespace {
+
+void write_prediction(const Model& model, const Example& example, const std::string& title, const fs::path& input,
+                      const std::string& prefix) {
+  for (const char* ending : {".npy", ".png"}) {
+    pg::require(!fs::exists(prefix + ending) || !fs::equivalent(prefix + ending, input),
+                "--out would overwrite the input {}; choose another prefix", input.string());
+  }
+  fs::create_directories(fs::absolute(prefix).parent_path());
+  const pg::Tensor predicted = model.predict(example);
+  pg::save_array(prefix + ".npy", predicted);
+  draw_figure(prefix + ".png", title, example, predicted);
+  fmt::print("{0}: wrote {1}.npy and {1}.png\n", title, prefix);
+}
+
+// An ending for each chain's files that is safe in a path, and distinct even where the file system ignores case.
+std::vector<std::string> endings_for(const std::vector<Chain>& chains) {
+  if (chains.size() == 1) return {""};
+  std::vector<std::string> endings;
+  for (const Chain& chain : chains) {
+    std::string ending = '_' + chain.name;
+    std::replace_if(
+        ending.begin(), ending.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, '_');
+    const auto same = [&](const std::string& other) { return strcasecmp(other.c_str(), ending.c_str()) == 0; };
+    if (std::any_of(endings.begin(), endings.end(), same)) ending += fmt::format("-{}", endings.size() + 1);
+    endings.push_back(ending);
+  }
+  return endings;
+}
+
+// Text that neither splits the row nor reads as a formula in a spreadsheet.
+std::string as_cell(std::string text) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char c) { return std::iscntrl(c) != 0; }, '?');
+  return text.find_first_of("=+-@\"") == 0 ? '\'' + text : text;
+}
+
+void print_row(const Chain& chain) {
+  const std::size_t n = chain.points.size();
+  pg::Index contacts = 0;
+  double total = 0;
+  for (std::size_t j = 0; j < n; ++j) {
+    for (std::size_t i = 0; i < j; ++i) {
+      const double apart = distance(chain.points[i], chain.points[j]);
+      contacts += apart < contact_distance ? 1 : 0;
+      total += apart;
+    }
+  }
+  fmt::print("{}\t{}\t{}\t{}\t{}\n", as_cell(chain.file), as_cell(chain.name), n, n > 0 ? std::to_string(contacts) : "",
+             n > 1 ? fmt::format("{:.3f}", 2 * total / static_cast<double>(n * (n - 1))) : "");
+}
+
+}  // namespace
+
+void evaluate(const fs::path& run, const Paths& inputs, bool as_json) {
+  const Model model = load_model(run);
+  const Dataset dataset = load_dataset(inputs);
+  require_memory_for(model.options, dataset.chains);
+  const Scores scores = score(model, dataset.chains);
+  if (!as_json) return print_scores(scores, fmt::format("{} chain(s)", dataset.chains.size()));
+  fmt::print(R"({{"mae": {:.4f}, "mae_by_offset": {:.4f}, "mae_by_hops": {:.4f}, "chains": {}, "skipped": {}}})"
+             "\n",
+             scores.model, scores.by_offset, scores.by_hops, dataset.chains.size(), dataset.skipped);
+}
+
+void predict(const fs::path& run, const fs::path& input, const fs::path& prefix) {
+  pg::require(prefix.has_filename(), "--out is the start of the files' names, such as {}",
+              (prefix / "prediction").string());
+  pg::require(!fs::is_directory(input), "{} is a folder, but predict takes one file", input.string());
+  const Model model = load_model(run);
+  if (strcasecmp(input.extension().c_str(), ".npy") == 0) {
+    const pg::Tensor map = pg::load_array(input);
+    require_memory(model.options, map.rank() == 2 ? std::min(map.shape()[0], map.shape()[1]) : 0, false, input.string(),
+                   "split the map into domains, or train with lower --channels");
+    return write_prediction(model, example_of(map), input.filename().string(), input, prefix.string());
+  }
+  const std::vector<Chain> chains = load_dataset({input}).chains;
+  require_memory_for(model.options, chains);
+  for (std::size_t i = 0; const std::string& ending : endings_for(chains)) {
+    const Chain& chain = chains[i++];
+    write_prediction(model, example_of(chain), title_of(chain), input, prefix.string() + ending);
+  }
+}
+
+bool inspect(const Paths& inputs) {
+  int unreadable = 0;
+  fmt::print("file\tchain\tresidues\tcontacts\tmean_distance\n");
+  for (const fs::path& input : inputs) {
+    for (const fs::path& file : structure_files(input)) {
+      try {
+        const std::vector<Chain> chains = read_structure(file);
+        for (const Chain& chain : chains) print_row(chain);
+        if (chains.empty()) print_row({file.filename().string(), "", {}, {}});
+      } catch (const std::exception& error) {
+        fmt::print(stderr, "cannot read {}: {}\n", file.string(), error.what());
+        ++unreadable;
+      }
+    }
+  }
+  if (unreadable > 0) fmt::print(stderr, "{} file(s) could not be read\n", unreadable);
+  return unreadable == 0;
+}

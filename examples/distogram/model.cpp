@@ -1,0 +1,74 @@
+#include "model.hpp"
+
+Model::Model(const ModelOptions& chosen, pg::Rng& rng)
+    : options(chosen),
+      embed_offset(offset_classes, options.channels, rng),
+      embed_contact(2, options.channels, rng),
+      final_norm(options.channels),
+      half_logits(options.channels, bins, rng, {.init = pg::Init::zero}) {
+  for (pg::Index i = 0; i < options.blocks; ++i) {
+    if (options.no_triangles) {
+      transitions.emplace_back(pg::TransitionOptions{.channels = options.channels}, rng);
+    } else {
+      blocks.emplace_back(pg::PairBlockOptions{.channels = options.channels, .heads = ModelOptions::heads}, rng);
+    }
+  }
+}
+
+void Model::visit(pg::Visitor& v) {
+  v("embed_offset", embed_offset);
+  v("embed_contact", embed_contact);
+  v("block", blocks);
+  v("transition", transitions);
+  v("final_norm", final_norm);
+  v("half_logits", half_logits);
+  v("baselines", baselines);
+}
+
+pg::Tensor Model::logits(const Example& example) const {
+  pg::Tensor pair = embed_offset(example.offsets) + embed_contact(pg::cast(example.contacts, pg::DType::int64));
+  for (const pg::PairBlock& block : blocks) pair = block(std::move(pair));
+  for (const pg::Transition& transition : transitions) pair += transition(pair);
+  const pg::Tensor half = half_logits(final_norm(pair));
+  return half + pg::transpose(half, 0, 1);
+}
+
+pg::Tensor Model::predict(const Example& example) const {
+  const pg::Tensor expected = pg::matmul(pg::softmax(logits(example)), pg::arange(bins) + first_bin_centre);
+  return pg::where(example.offsets == most_offset, 0, expected);
+}
+
+// The factors are measured peaks, in pair tensors, with a margin.
+void require_memory(const ModelOptions& model, std::size_t residues, bool training, const std::string& subject,
+                    std::string_view advice) {
+  const auto blocks = static_cast<double>(model.blocks);
+  const auto channels = static_cast<double>(model.channels);
+  const double bytes_per_channel = 4 * static_cast<double>(residues * residues);
+  const bool lean = bytes_per_channel * channels > static_cast<double>(pg::Tiling{}.lean_above_bytes);
+  const double per_block = model.no_triangles ? 8 : lean ? 21 : 52;
+  const double pair_tensors = 9 + (training ? blocks * per_block : 0);
+  const double weights = 4 * blocks * 31 * channels * channels * (training ? 14 : 4);
+  const double needed = bytes_per_channel * (pair_tensors * channels + 5 * bins) + weights;
+  const auto available = static_cast<double>(pg::available_memory());
+  pg::require(needed <= available, "{} would need about {:.1f} GiB of memory, but there are {:.1f}; {}", subject,
+              needed / (1 << 30), available / (1 << 30), advice);
+}
+
+Scores score(const Model& model, const std::vector<Chain>& chains) {
+  Scores mean;
+  const auto count = static_cast<double>(chains.size());
+  for (const Chain& chain : chains) {
+    const Example example = example_of(chain);
+    mean.model += error_of(model.predict(example), example) / count;
+    mean.by_offset += error_of(pg::gather(model.baselines.by_offset, example.offsets), example) / count;
+    mean.by_hops += error_of(pg::gather(model.baselines.by_hops, hops_of(example.contacts)), example) / count;
+  }
+  return mean;
+}
+
+void print_scores(const Scores& scores, std::string_view on_what) {
+  fmt::print(
+      "Mean distance error on {}:\n  model                      {:.3f} Å\n  baseline by offset         {:.3f} Å\n"
+      "  baseline by contact hops   {:.3f} Å\n",
+      on_what, scores.model, scores.by_offset, scores.by_hops);
+}

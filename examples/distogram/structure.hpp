@@ -1,0 +1,23 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+using Point = std::array<double, 3>;
+
+/// One protein chain, with a point for each residue: its CB, or its CA if it has none.
+struct Chain {
+  std::string file;
+  std::string name;
+  std::vector<Point> points;
+  std::vector<std::int64_t> positions;  ///< In the sequence, counting the residues of gaps
+};
+
+constexpr std::size_t most_residues = 10'000;
+constexpr std::size_t most_structure_bytes = std::size_t{1} << 30;
+
+/// The protein chains of the first model in a PDB or mmCIF file, gzipped or not. Errors give only the cause.
+std::vector<Chain> read_structure(const std::filesystem::path& path);
