@@ -3,6 +3,9 @@ include(CheckCXXCompilerFlag)
 
 function(pairgrad_warn target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${PAIRGRAD_WERROR}>:-Werror>)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    target_compile_options(${target} PRIVATE -Wno-restrict) # GCC 12 raises it falsely inside std::string.
+  endif()
 endfunction()
 
 function(pairgrad_tune target)

@@ -2,8 +2,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "examples/outer_product_mean.hpp"
-#include "tests/support.hpp"
+#include "tests/outer_product_mean.hpp"
 
 namespace {
 

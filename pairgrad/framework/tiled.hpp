@@ -18,7 +18,7 @@ std::vector<Tensor> tiled(const TileFunction& function, std::vector<Tensor> inpu
 template <int KeptAxes = 1, class Function, class... Inputs>
 auto tiled(const Function& function, const Inputs&... inputs) {
   static_assert(KeptAxes >= 0 && sizeof...(Inputs) > 0, "tiled needs an input to cut into tiles");
-  using Result = std::decay_t<decltype(function(Tensor(inputs)...))>;
+  using Result = std::decay_t<decltype(function(static_cast<const Tensor&>(inputs)...))>;
   const auto on_list = [&](const std::vector<Tensor>& tiles) {
     return [&]<std::size_t... I>(std::index_sequence<I...>) { return detail::to_list(function(tiles[I]...)); }
     (std::index_sequence_for<Inputs...>{});

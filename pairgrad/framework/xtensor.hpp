@@ -13,16 +13,16 @@ auto view_as_xtensor(const Tensor& x) {
   require(x.dtype() == dtype_of<T>, "view_as_xtensor: the tensor is {}, not {}; use cast or to_xtensor", x.dtype(),
           dtype_of<T>);
   const kernels::Array& array = x.array();
-  const std::vector<std::size_t> shape(array.shape.begin(), array.shape.end());
+  std::vector<std::size_t> shape(array.shape.begin(), array.shape.end());
   std::vector<std::ptrdiff_t> strides;
   std::size_t span = x.size() > 0 ? 1 : 0;
   for (int axis = 0; axis < x.rank(); ++axis) {
     strides.push_back(array.shape[axis] == 1 ? 0 : array.strides[axis]);  // xtensor broadcasts by zero strides.
     if (span > 0) span += (array.shape[axis] - 1) * array.strides[axis];
   }
-  using Buffer = xt::xbuffer_adaptor<const T*, xt::smart_ownership, std::shared_ptr<std::byte>>;
-  using View = xt::xarray_adaptor<Buffer, xt::layout_type::dynamic, std::vector<std::size_t>>;
-  return View(Buffer(static_cast<const T*>(array.data<T>()), span, array.memory), shape, strides);
+  auto memory =
+      xt::adapt_smart_ptr(static_cast<const T*>(array.data<T>()), std::vector{span}, std::shared_ptr(array.memory));
+  return xt::strided_view(std::move(memory), std::move(shape), std::move(strides), 0, xt::layout_type::dynamic);
 }
 
 /// A copy of `x` with elements of type T.

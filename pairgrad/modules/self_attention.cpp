@@ -13,6 +13,10 @@ Tensor SelfAttention::operator()(const Tensor& x, const Tensor& mask, Rng* rng) 
   const Shape batch = x.shape().before(-2);
   const Index length = x.shape()[-2];
 
+  if (mask.defined()) {
+    require(mask.rank() > 0 && mask.shape()[-1] == length, "{}: the mask must be [..., {}], but is {}", name, length,
+            mask.shape());
+  }
   Tensor visible = checked_mask(name, mask, batch + Shape{length}, DType::boolean);
   if (visible.defined()) visible = unsqueeze(unsqueeze(visible, -2), -2);
   if (options.causal) {

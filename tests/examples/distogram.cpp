@@ -1,0 +1,272 @@
+// pairgrad-distogram as its users run it.
+#include <zlib.h>
+
+#include <csignal>
+#include <nlohmann/json.hpp>
+#include <regex>
+
+#include "examples/distogram/structure.hpp"
+#include "tests/examples/process.hpp"
+
+namespace {
+
+using Words = std::vector<std::string>;
+
+Process start(Words words) {
+  words.insert(words.begin(), PAIRGRAD_DISTOGRAM);
+  return Process(words);
+}
+
+Outcome run(const Words& words) { return start(words).finish(); }
+
+Words operator+(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+fs::path structure(const std::string& name) { return test_data() / "structures" / name; }
+
+// A chain of CA atoms along a helix, whose radius varies with `variant`.
+std::string helix(int residues, int variant = 0, char chain = 'A') {
+  std::string text;
+  for (int i = 0; i < residues; ++i) {
+    const double radius = 2.3 + 0.1 * variant;
+    text += fmt::format("ATOM  {:5}  CA  ALA {}{:4}    {:8.3f}{:8.3f}{:8.3f}  1.00  0.00           C\n", i + 1, chain,
+                        (i + 1) % 10'000, radius * std::cos(4 * i / radius), radius * std::sin(4 * i / radius),
+                        std::fmod(1.5 * i, 9000));
+  }
+  return text;
+}
+
+void write_gzip(const fs::path& path, const std::string& text) {
+  gzFile file = gzopen(path.c_str(), "wb");
+  gzputs(file, text.c_str());
+  gzclose(file);
+}
+
+// A folder of four structures, and the start of a command that trains on them.
+struct Project : TemporaryFolder {
+  Project() {
+    fs::create_directory(*this / "data é");
+    for (int i = 0; i < 4; ++i) pg::replace_file(*this / fmt::format("data é/{}.pdb", i), helix(16 + i, i));
+  }
+  Words train(const std::string& out, int steps = 40) const {
+    return {"train",
+            "--data",
+            *this / "data é",
+            "--out",
+            *this / out,
+            "--steps",
+            std::to_string(steps),
+            "--crop",
+            "12",
+            "--blocks",
+            "1",
+            "--channels",
+            "8",
+            "--checkpoint-every",
+            "3",
+            "--threads",
+            "2"};
+  }
+  Outcome resume(const std::string& out) const { return run({"train", "--resume", "--out", *this / out}); }
+  bool same_runs(const std::string& a, const std::string& b) const {
+    const auto same = [&](const char* name) { return read_text(*this / a / name) == read_text(*this / b / name); };
+    return same("weights.safetensors") && same("metrics.csv");
+  }
+};
+
+void check_refused(const Outcome& outcome, std::string_view part) {
+  CHECK((outcome.status == 1 || outcome.status == 2));
+  CHECK_MENTIONS(outcome.err, part);
+  CHECK(std::count(outcome.err.begin(), outcome.err.end(), '\n') == 1);
+}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("distogram");
+
+TEST_CASE("alternate locations, insertion codes, MSE, calcium and gaps give the same points from PDB and mmCIF") {
+  for (const char* name : {"awkward.pdb", "awkward.cif"}) {
+    const std::vector<Chain> chains = read_structure(structure(name));
+    REQUIRE(chains.size() == 2);
+    CHECK(chains[0].points ==
+          std::vector<Point>{{0, 1.5, 0}, {3.8, 0, 0}, {7.6, 1.5, 0}, {11.4, 1.5, 0}, {15.2, 1.5, 0}, {30, 1.5, 0}});
+    CHECK(chains[0].positions == std::vector<std::int64_t>{0, 1, 2, 3, 4, 10});
+    CHECK(chains[1].name == "B");
+  }
+}
+
+TEST_CASE("inspect reads a structure the same however it was saved") {
+  const TemporaryFolder folder;
+  for (const std::string ending : {"pdb", "cif"}) {
+    const std::string text = read_text(structure("awkward." + ending));
+    const std::string upper = ending == "pdb" ? "ENT" : "CIF";
+    pg::replace_file(folder / ("with crlf é." + upper), std::regex_replace(text, std::regex("\n"), "\r\n"));
+    pg::replace_file(folder / ("cr." + ending), std::regex_replace(text, std::regex("\n"), "\r"));
+    pg::replace_file(folder / ("bom." + ending), "\xEF\xBB\xBF" + text);
+    write_gzip(folder / ("packed." + upper + ".GZ"), text);
+    write_gzip(folder / ("=still\tpacked." + ending), text);
+  }
+  for (const char* unrelated : {"README.txt", "._bom.pdb"}) pg::replace_file(folder / unrelated, "junk");
+  const Outcome outcome = run({"inspect", folder.path()});
+  CHECK(outcome.status == 0);
+  CHECK(outcome.out.starts_with("file\tchain\tresidues\tcontacts\tmean_distance\n'=still?packed.cif\tA"));
+  const std::regex row("\tA\t6\t7\t12.591\n");
+  CHECK(std::distance(std::sregex_iterator(outcome.out.begin(), outcome.out.end(), row), {}) == 10);
+}
+
+TEST_CASE("a structure that cannot be used is named with its cause, and counted") {
+  const Project project;
+  const fs::path data = project / "data é";
+  write_gzip(data / "cut.pdb.gz", helix(300));
+  fs::resize_file(data / "cut.pdb.gz", fs::file_size(data / "cut.pdb.gz") / 2);
+  pg::replace_file(data / "junk.cif", "<html>Not found</html>\n");
+  pg::replace_file(data / "water.pdb",
+                   "HETATM    1  O   HOH A   1       0.000   0.000   0.000  1.00  0.00           O\n");
+  pg::replace_file(data / "tiny.pdb", helix(3));
+  const Outcome outcome = run(project.train("run", 2));
+  CHECK(outcome.status == 0);
+  for (const char* part :
+       {"cut.pdb.gz: the gzip data is truncated", "junk.cif: it has no atoms", "water.pdb: it has no protein chain",
+        "tiny.pdb: all its residues are in contact", "skipped 4 file(s)"}) {
+    CHECK_MENTIONS(outcome.err, part);
+  }
+  check_refused(run({"eval", project / "run", data / "cut.pdb.gz"}), "truncated");
+  CHECK(run({"inspect", data / "cut.pdb.gz"}).status == 1);
+  CHECK(run({"inspect", data / "water.pdb"}).out.ends_with("water.pdb\t\t0\t\t\n"));
+}
+
+TEST_CASE("training on generated chains beats both baselines, but not without the triangles") {
+  const TemporaryFolder folder;
+  const auto errors = [&](const Words& extra) {
+    const Outcome outcome = run(Words{"train", "--out", folder.path(), "--overwrite", "--steps", "150", "--crop", "64",
+                                      "--blocks", "1", "--channels", "16"} +
+                                extra);
+    CHECK_MENTIONS(outcome.out, "generated");
+    CHECK_MENTIONS(outcome.err, "step 150/150  loss ");
+    CHECK(!mentions(outcome.err, "\r"));
+    std::smatch found;
+    REQUIRE(std::regex_search(outcome.out, found, std::regex(R"(model +(\S+).*\n.*offset +(\S+).*\n.*hops +(\S+))")));
+    return std::array{std::stod(found[1]), std::stod(found[2]), std::stod(found[3])};
+  };
+  const auto with = errors({});
+  CHECK(with[0] < std::min(with[1], with[2]));
+  CHECK(errors({"--no-triangles"})[0] > with[2]);
+  CHECK(read_text(folder / "picture.png").starts_with("\x89PNG"));
+}
+
+TEST_CASE("eval and predict agree with each other, and a contact map gives what its structure gives") {
+  const Project project;
+  REQUIRE(run(project.train("run")).status == 0);
+  const fs::path file = project / "data é/0.pdb";
+  const std::vector<Point> points = read_structure(file).at(0).points;
+  std::vector<Tensor> rows;
+  for (const Point& point : points) rows.push_back(pg::tensor({point[0], point[1], point[2]}));
+  const Tensor distances = pg::sqrt(pg::sum(pg::square(pg::unsqueeze(pg::stack(rows), 1) - pg::stack(rows)), -1));
+
+  REQUIRE(run({"predict", project / "run", file, "--out", project / "new/structure"}).status == 0);
+  const Tensor predicted = pg::load_array(project / "new/structure.npy");
+  CHECK(fs::exists(project / "new/structure.png"));
+  const double error = (pg::sum(pg::abs(predicted - distances) * (distances >= 8)) / pg::sum(distances >= 8)).item();
+  const nlohmann::json scores = nlohmann::json::parse(run({"eval", project / "run", file, "--json"}).out);
+  CHECK(scores["mae"].get<double>() == doctest::Approx(error).epsilon(1e-3));
+  CHECK(scores["chains"] == 1);
+  CHECK(scores["mae_by_offset"].get<double>() < scores["mae_by_hops"].get<double>());
+
+  const auto predict_map = [&](const Tensor& map, const std::string& out = "from map") {
+    pg::save_array(project / "map.npy", map);
+    return run({"predict", project / "run", project / "map.npy", "--out", project / out});
+  };
+  for (const Tensor& map : {distances < 8, 1.0 * (distances < 8 && distances > 0)}) {
+    CHECK(predict_map(map).status == 0);
+    CHECK(same_bits(pg::load_array(project / "from map.npy"), predicted));
+  }
+  check_refused(predict_map(distances), "only 0 and 1");
+  check_refused(predict_map(pg::triu(distances < 8)), "symmetric");
+  check_refused(predict_map(pg::ones({2, 3})), "N x N");
+  check_refused(predict_map(distances < 8, "map"), "overwrite the input");
+
+  pg::replace_file(project / "three.pdb", helix(12, 0, 'A') + helix(13, 0, 'a') + helix(14, 0, '/'));
+  CHECK(run({"predict", project / "run", project / "three.pdb", "--out", project / "each"}).status == 0);
+  for (Index n = 12; const char* name : {"each_A.npy", "each_a-2.npy", "each__.npy"})
+    CHECK(pg::load_array(project / name).shape()[0] == n++);
+}
+
+TEST_CASE("a bad option, or a size that cannot fit, gets one line that names it") {
+  const Project project;
+  const Words train{"train", "--data", project / "data é", "--out", project / "run"};
+  for (const Words& bad : std::vector<Words>{{"--steps", "0"},
+                                             {"--steps", "1.5"},
+                                             {"--channels", "30"},
+                                             {"--learning-rate", "-1"},
+                                             {"--learning-rate", "nan"},
+                                             {"--crop", "x"},
+                                             {"--threads", "0"},
+                                             {"--seed", "-1"},
+                                             {"--checkpoint-every", "0"},
+                                             {"--step", "3"}}) {
+    check_refused(run(train + bad), bad[0]);
+  }
+  check_refused(run(train + Words{"--channels", "65536", "--blocks", "1000"}), "GiB of memory, but there are");
+  pg::replace_file(project / "long.pdb", helix(9999));
+  check_refused(run(train + Words{"--validate", project / "long.pdb", "--channels", "1024"}),
+                "long.pdb chain A, of 9999 residues, would need about");
+  check_refused(run({"train", "--data", project / "absent", "--out", project / "run"}), "No such file");
+  check_refused(run({"train", "--data", project / "data é", "--out", project / "long.pdb/run"}),
+                "cannot make the folder");
+  check_refused(project.resume("run"), "no checkpoint");
+  check_refused(run({"eval", project / "run", project / "data é"}), "holds no weights");
+  CHECK(!fs::exists(project / "run"));
+  CHECK(run({"--version"}).out == fmt::format("pairgrad {}\n", pg::version));
+}
+
+TEST_CASE("Ctrl-C and SIGTERM save and exit, and no second process gets into a run") {
+  const Project project;
+  REQUIRE(run(project.train("unbroken", 400)).status == 0);
+  check_refused(run(project.train("unbroken")), "already holds a run");
+  for (const int signal : {SIGINT, SIGTERM}) {
+    const std::string out = std::to_string(signal);
+    const Process process = start(project.train(out, 400));
+    wait_for(project / out / "metrics.csv");
+    process.send(SIGSTOP);
+    check_refused(run(project.train(out) + Words{"--overwrite"}), "another process");
+    process.send(signal);
+    process.send(SIGCONT);
+    const Outcome outcome = process.finish();
+    CHECK(outcome.status == 128 + signal);
+    CHECK_MENTIONS(outcome.err, "resume to go on");
+    check_refused(run({"train", "--resume", "--out", project / out, "--crop", "13"}), "--crop was \"12\"");
+    CHECK(project.resume(out).status == 0);
+    CHECK(project.same_runs(out, "unbroken"));
+  }
+
+  fs::rename(project / "data é", project / "moved");
+  const Words moved{"train", "--resume", "--out", project / "unbroken", "--data", project / "moved"};
+  CHECK(run(moved).status == 0);
+  fs::remove(project / "moved/3.pdb");
+  check_refused(run(moved), "training data was");
+}
+
+TEST_CASE("fifty runs killed at random moments each resume to the unbroken run's bits") {
+  const Project project;
+  const Process unbroken = start(project.train("unbroken", 60));
+  wait_for(project / "unbroken/checkpoint.safetensors");
+  const auto began = std::chrono::steady_clock::now();
+  REQUIRE(unbroken.finish().status == 0);
+  const auto duration = std::chrono::steady_clock::now() - began;
+
+  pg::Rng rng(0);
+  for (int kills = 0; kills < 50; fs::remove_all(project / "killed")) {
+    const Process process = start(project.train("killed", 60));
+    wait_for(project / "killed/checkpoint.safetensors");
+    std::this_thread::sleep_for(duration * rng.uniform());
+    process.send(SIGKILL);
+    kills += process.finish().status == 128 + SIGKILL ? 1 : 0;
+    REQUIRE(project.resume("killed").status == 0);
+    CHECK(project.same_runs("killed", "unbroken"));
+    CHECK(std::distance(fs::directory_iterator(project / "killed"), {}) == 5);
+  }
+}
+
+TEST_SUITE_END();

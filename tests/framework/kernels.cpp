@@ -1,0 +1,78 @@
+#include <pairgrad/framework/kernels/cgroup.hpp>
+
+#include "tests/support.hpp"
+
+#ifdef __linux__
+#include <sched.h>
+#endif
+
+TEST_CASE("products are right at every edge of the register tiles, and where BLAS takes over") {
+  pg::Rng rng(0);
+  std::vector<std::array<Index, 3>> sizes{{330, 340, 350}, {70, 6500, 70}, {700, 515, 3}};
+  for (Index rows = 1; rows <= 15; ++rows) {
+    for (Index columns = 1; columns <= 70; columns += 1 + rng.below(4))
+      sizes.push_back({rows, 1 + rng.below(40), columns});
+  }
+  const Threads one(1);
+  for (const auto& [rows, depth, columns] : sizes) {
+    // Small whole numbers, whose products are exact. One more product, with a vector, checks every element cheaply.
+    const Tensor a = pg::randint({rows, depth}, 7, rng) - 3;
+    const Tensor b = pg::randint({depth, columns}, 7, rng) - 3;
+    const Tensor bias = pg::randint({columns}, 7, rng);
+    const Tensor probe = pg::randint({columns}, 1000, rng) + 1;
+    const Tensor expected = pg::sum(a * pg::sum(b * probe, 1), 1) + pg::sum(bias * probe);
+    for (const DType dtype : float_types) {
+      for (const bool turned : {false, true}) {
+        const auto laid_out = [&](const Tensor& x) {
+          return turned ? pg::transpose(pg::contiguous(pg::transpose(pg::cast(x, dtype)))) : pg::cast(x, dtype);
+        };
+        const Tensor product = pg::linear(laid_out(a), laid_out(b), pg::cast(bias, dtype));
+        CHECK(same_bits(pg::sum(pg::cast(product, DType::int64) * probe, 1), expected));
+      }
+    }
+  }
+}
+
+TEST_CASE("BLAS gets no size or stride that its int cannot hold") {
+  using Matrix = pg::kernels::Matrix<float>;
+  constexpr Index huge = Index{1} << 31;
+  CHECK(pg::kernels::blas_accepts(Matrix{nullptr, huge - 1, 64, 64, 1}));
+  CHECK(!pg::kernels::blas_accepts(Matrix{nullptr, huge, 64, 64, 1}));
+  CHECK(!pg::kernels::blas_accepts(Matrix{nullptr, 64, 64, huge, 1}));
+  CHECK(!pg::kernels::blas_accepts(Matrix{nullptr, 64, 64, 0, 1}));
+}
+
+TEST_CASE("a container's limits are read from either version of cgroups") {
+  const TemporaryFolder root;
+  const auto write = [&](const std::string& name, std::string_view text) {
+    fs::create_directories((root / name).parent_path());
+    pg::replace_file(root / name, text);
+  };
+  CHECK(pg::kernels::cgroup_limits(root.path()).cores > 1024);
+
+  write("proc/self/cgroup", "0::/jobs/mine\n");
+  write("sys/fs/cgroup/jobs/cpu.max", "250000 100000\n");
+  write("sys/fs/cgroup/jobs/mine/cpu.max", "max 100000\n");
+  write("sys/fs/cgroup/jobs/mine/memory.max", "1000\n");
+  CHECK(pg::kernels::cgroup_limits(root.path()).cores == 3);
+  CHECK(pg::kernels::cgroup_limits(root.path()).memory == 1000);
+
+  write("proc/self/cgroup", "4:cpu,cpuacct:/docker/abc\n3:memory:/docker/abc\n");
+  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
+  write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
+  write("sys/fs/cgroup/memory/docker/abc/memory.limit_in_bytes", "2000\n");
+  CHECK(pg::kernels::cgroup_limits(root.path()).cores == 1);
+  CHECK(pg::kernels::cgroup_limits(root.path()).memory == 2000);
+}
+
+#ifdef __linux__
+TEST_CASE("the available cores honour CPU affinity") {
+  cpu_set_t before;
+  cpu_set_t one{};
+  REQUIRE(sched_getaffinity(0, sizeof before, &before) == 0);
+  CPU_SET(sched_getcpu(), &one);
+  REQUIRE(sched_setaffinity(0, sizeof one, &one) == 0);
+  CHECK(pg::available_cores() == 1);
+  sched_setaffinity(0, sizeof before, &before);
+}
+#endif

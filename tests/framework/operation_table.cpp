@@ -1,0 +1,293 @@
+#include "tests/framework/operation_table.hpp"
+
+#include <numbers>
+#include <numeric>
+
+// What a row does with its inputs `x`.
+#define DO(...) [=]([[maybe_unused]] const Tensors& x) { return __VA_ARGS__; }
+// A tensor of the given shape, from an expression for its element at position `i`.
+#define EACH(shape, ...) DO(build(shape, [&]([[maybe_unused]] const Shape& i) -> double { return __VA_ARGS__; }))
+// The sum of an expression over `k` below `count`.
+#define TOTAL(count, ...) total(count, [&](Index k) -> double { return __VA_ARGS__; })
+
+namespace {
+
+Tensor build(const Shape& shape, const std::function<double(const Shape&)>& element) {
+  std::vector<double> values(shape.elements());
+  for (Index flat = 0; flat < std::ssize(values); ++flat) values[flat] = element(pg::unravel(flat, shape));
+  return pg::tensor(values, shape);
+}
+
+double total(Index count, const std::function<double(Index)>& term) {
+  double sum = 0;
+  for (Index k = 0; k < count; ++k) sum += term(k);
+  return sum;
+}
+
+// One element of a float64 tensor, with broadcasting.
+double at(const Tensor& x, const Shape& position) {
+  Index offset = 0;
+  for (int axis = -x.rank(); axis < 0; ++axis)
+    offset += x.shape()[axis] == 1 ? 0 : position[axis] * x.array().strides[axis];
+  return x.array().data<double>()[offset];
+}
+
+Shape with(Shape shape, int axis, Index value) {
+  shape[axis] = value;
+  return shape;
+}
+
+Shape common(const Tensors& x) {
+  Shape shape;
+  for (const Tensor& operand : x) shape = pg::broadcast_shapes("test", shape, operand.shape());
+  return shape;
+}
+
+Index size(const Tensor& x, int axis) { return x.shape()[axis]; }
+double logistic(double v) { return 1 / (1 + std::exp(-v)); }
+double softplus(double v) { return std::log1p(std::exp(v)); }
+
+// The position along an axis of the first largest value of `sign * x`.
+Shape top(const Tensor& x, Shape position, int axis, double sign = 1) {
+  position[axis] = 0;
+  for (Index k = 1; k < size(x, axis); ++k) {
+    if (sign * at(x, with(position, axis, k)) > sign * at(x, position)) position[axis] = k;
+  }
+  return position;
+}
+
+double log_softmax(const Tensor& x, const Shape& i, int axis) {
+  return at(x, i) - std::log(TOTAL(size(x, axis), std::exp(at(x, with(i, axis, k)))));
+}
+
+double layer_norm(const Tensor& x, const Shape& i) {
+  const auto count = static_cast<double>(size(x, -1));
+  const double mean = TOTAL(size(x, -1), at(x, with(i, -1, k))) / count;
+  return (at(x, i) - mean) / std::sqrt(TOTAL(size(x, -1), std::pow(at(x, with(i, -1, k)) - mean, 2)) / count + 1e-5);
+}
+
+// Keys whose position is the query's plus 1, modulo 3, are masked.
+Tensor striped_mask(const Tensors& x) {
+  return build({size(x[0], -2), size(x[1], -2)}, [](const Shape& i) { return (i[0] + 1) % 3 != i[1] % 3; });
+}
+
+Tensor attention(const Tensors& x) {
+  const Shape leading = pg::broadcast_shapes("test", x[0].shape().before(-2), x[1].shape().before(-2));
+  const Tensor mask = striped_mask(x);
+  const Tensor logits = build(leading + mask.shape(), [&](const Shape& i) {
+    const double dot = TOTAL(size(x[0], -1), at(x[0], with(i, -1, k)) * at(x[1], i.before(-2) + Shape{i[-1], k}));
+    return at(mask, i) == 0 ? -100 : dot / std::sqrt(size(x[0], -1)) + at(x[3], i);
+  });
+  const Tensor sums = build(with(logits.shape(), -1, 1),
+                            [&](const Shape& i) { return TOTAL(size(mask, 1), std::exp(at(logits, with(i, -1, k)))); });
+  return build(with(logits.shape(), -1, size(x[2], -1)), [&](const Shape& i) {
+    return TOTAL(size(mask, 1), std::exp(at(logits, with(i, -1, k))) * at(x[2], with(i, -2, k))) / at(sums, i);
+  });
+}
+
+// Labels 0, 1, 2, 0... for logits [rows, classes], and weights 0, 1, 2, 3... for their rows.
+Tensor labels(const Tensor& x) {
+  return pg::cast(build({size(x, 0)}, [](const Shape& i) { return i[0] % 3; }), DType::int64);
+}
+Tensor weights(const Tensor& x) { return pg::arange(size(x, 0)); }
+Tensor weighted_mean(const Tensor& x, const std::function<double(Index)>& loss) {
+  const double sum = TOTAL(size(x, 0), static_cast<double>(k) * loss(k));
+  return pg::tensor(sum / std::max(1.0, TOTAL(size(x, 0), k)), DType::float64);
+}
+
+const Samples any_shape{{{3, 19}}, {{}}, {{0, 4}}, {{2, 1, 8}}, {{37}}};
+const Samples matrices{{{4, 19}}, {{3, 1}}, {{0, 4}}, {{9, 35}}};
+const Samples cubes{{{3, 4, 5}}, {{2, 19, 9}}, {{0, 4, 3}}, {{2, 3, 1}}};
+const Samples broadcasting{{{3, 19}, {3, 19}}, {{4, 1}, {1, 4}}, {{2, 3, 9}, {9}},
+                           {{5, 17}, {5, 1}},  {{}, {7}},        {{0, 3}, {3}}};
+
+Operation unary(const std::string& name, const std::function<Tensor(const Tensor&)>& run,
+                const std::function<double(double)>& scalar) {
+  return {name, DO(run(x[0])), EACH(x[0].shape(), scalar(at(x[0], i))), any_shape, DO(run({})), "undefined"};
+}
+
+template <class Run, class Scalar>
+Operation binary(const std::string& name, Run run, Scalar scalar, bool differentiable = true) {
+  return {name,
+          DO(run(x[0], x[1])),
+          EACH(common(x), scalar(at(x[0], i), at(x[1], i))),
+          broadcasting,
+          DO(run(x[0], pg::ones({2, 19}))),
+          "shapes [3, 19] and [2, 19] do not broadcast",
+          differentiable};
+}
+
+Tensor positive(const Tensor& x) { return x * x + 0.5; }
+
+}  // namespace
+
+// clang-format off
+std::vector<Operation> operation_table() {
+  using T = const Tensor&;
+  const auto seeded = [](const auto& draw) { pg::Rng rng(3); return draw(rng); };
+  return {
+    binary("add", std::plus{}, std::plus{}),
+    binary("subtract", std::minus{}, std::minus{}),
+    binary("multiply", std::multiplies{}, std::multiplies{}),
+    binary("divide", [](T a, T b) { return a / positive(b); }, [](double a, double b) { return a / (b * b + 0.5); }),
+    binary("pow", [](T a, T b) { return pg::pow(positive(a), b); },
+           [](double a, double b) { return std::pow(a * a + 0.5, b); }),
+    binary("minimum", pg::minimum, [](double a, double b) { return std::min(a, b); }),
+    binary("maximum", pg::maximum, [](double a, double b) { return std::max(a, b); }),
+    binary("where", [](T a, T b) { return pg::where(a > 0, a, b); }, [](double a, double b) { return a > 0 ? a : b; }),
+    binary("==", [](T a, T b) { return pg::relu(a) == pg::relu(b); },
+           [](double a, double b) { return a < 0 && b < 0; }, false),
+    binary("!=", [](T a, T b) { return pg::relu(a) != pg::relu(b); },
+           [](double a, double b) { return a > 0 || b > 0; }, false),
+    binary("<", std::less{}, std::less{}, false),
+    binary(">", std::greater{}, std::greater{}, false),
+    binary("<=", [](T a, T b) { return pg::relu(a) <= pg::relu(b); },
+           [](double a, double b) { return a < std::max(b, 0.0); }, false),
+    binary(">=", [](T a, T b) { return pg::relu(a) >= pg::relu(b); },
+           [](double a, double b) { return b < std::max(a, 0.0); }, false),
+    binary("&&", [](T a, T b) { return a > 0 && pg::relu(b); },
+           [](double a, double b) { return a > 0 && b > 0; }, false),
+    binary("|| and !", [](T a, T b) { return !(a > 0) || pg::relu(b); },
+           [](double a, double b) { return a < 0 || b > 0; }, false),
+
+    unary("negate", std::negate{}, std::negate{}),
+    unary("exp", pg::exp, [](double v) { return std::exp(v); }),
+    unary("log", [](T v) { return pg::log(positive(v)); }, [](double v) { return std::log(v * v + 0.5); }),
+    unary("sqrt", [](T v) { return pg::sqrt(positive(v)); }, [](double v) { return std::sqrt(v * v + 0.5); }),
+    unary("pow of a negative base", [](T v) { return pg::pow(v, 3); }, [](double v) { return v * v * v; }),
+    unary("square", pg::square, [](double v) { return v * v; }),
+    unary("abs", pg::abs, [](double v) { return std::abs(v); }),
+    unary("tanh", pg::tanh, [](double v) { return std::tanh(v); }),
+    unary("sigmoid", pg::sigmoid, logistic),
+    unary("relu", pg::relu, [](double v) { return std::max(v, 0.0); }),
+    unary("silu", pg::silu, [](double v) { return v * logistic(v); }),
+    unary("gelu", pg::gelu, [](double v) { return v * std::erfc(-v / std::numbers::sqrt2) / 2; }),
+    unary("softplus", pg::softplus, softplus),
+    unary("cast", [](T v) { return pg::cast(pg::cast(v, DType::float64), v.dtype()); }, std::identity{}),
+    unary("contiguous", pg::contiguous, std::identity{}),
+    {"stop_gradient", DO(pg::stop_gradient(x[0])), DO(x[0]), any_shape,
+     DO(gradient_of(pg::stop_gradient, x[0])), "no path to the loss", false},
+    {"clamp", DO(pg::clamp(x[0], -0.5, 1)), EACH(x[0].shape(), std::clamp(at(x[0], i), -0.5, 1.0)), any_shape,
+     DO(pg::clamp(x[0], 1, 0)), "low is above high"},
+    {"gated", DO(pg::gated(x[0], x[1], x[2] > 0)),
+     EACH(x[0].shape(), at(x[2], i) > 0 ? at(x[0], i) * logistic(at(x[1], i)) : 0),
+     {{{5, 19}, {5, 19}, {5, 1}}, {{0, 3}, {0, 3}, {3}}, {{9}, {9}, {9}}}, DO(pg::gated(x[0], x[2])), "one shape"},
+    {"dropout", DO(seeded([&](pg::Rng& rng) { return pg::dropout(x[0], 0.25, &rng, {0}); })),
+     DO(x[0] * (seeded([&](pg::Rng& rng) { return pg::rand({size(x[0], 1)}, rng); }) >= 0.25) / 0.75), matrices,
+     DO(pg::dropout(x[0], 1, nullptr)), "[0, 1)"},
+
+    {"sum", DO(pg::sum(x[0], {0, -1})),
+     EACH(Shape{size(x[0], 1)}, TOTAL(size(x[0], 0) * size(x[0], 2),
+                                      at(x[0], {k / size(x[0], 2), i[0], k % size(x[0], 2)}))),
+     cubes, DO(pg::sum(x[0], {1, -2})), "named twice"},
+    {"mean", DO(pg::mean(x[0], 1, true)),
+     EACH(with(x[0].shape(), 1, 1), TOTAL(size(x[0], 1), at(x[0], with(i, 1, k)) / size(x[0], 1))), cubes,
+     DO(pg::mean(x[0], 3)), "mean: shape [3, 4, 5] has no axis 3"},
+    {"max", DO(pg::max(x[0], -1, true)), EACH(with(x[0].shape(), -1, 1), at(x[0], top(x[0], i, -1))), cubes,
+     DO(pg::max(pg::ones({2, 0}), 1)), "no values"},
+    {"min", DO(pg::min(x[0], 1, true)), EACH(with(x[0].shape(), 1, 1), at(x[0], top(x[0], i, 1, -1))), cubes,
+     DO(pg::min(pg::ones({0}))), "no values"},
+    {"argmax", DO(pg::argmax(x[0], 1)), EACH((Shape{size(x[0], 0), size(x[0], 2)}), top(x[0], {i[0], 0, i[1]}, 1)[1]),
+     cubes, DO(pg::argmax(x[0], -4)), "no axis -4", false},
+    {"softmax", DO(pg::softmax(x[0], 1)), EACH(x[0].shape(), std::exp(log_softmax(x[0], i, 1))), cubes,
+     DO(pg::softmax(x[0], 3)), "no axis 3"},
+    {"log_softmax", DO(pg::log_softmax(x[0])), EACH(x[0].shape(), log_softmax(x[0], i, -1)), matrices,
+     DO(pg::log_softmax(pg::ones({}))), "no axis -1"},
+
+    {"reshape", DO(pg::reshape(x[0], {-1, size(x[0], 1)})),
+     EACH((Shape{size(x[0], 0) * size(x[0], 2), size(x[0], 1)}),
+          at(x[0], pg::unravel(i[0] * size(x[0], 1) + i[1], x[0].shape()))),
+     cubes, DO(pg::reshape(x[0], {7, -1})), "do not fill"},
+    {"transpose", DO(pg::transpose(x[0])), EACH((Shape{size(x[0], 1), size(x[0], 0)}), at(x[0], {i[1], i[0]})),
+     matrices, DO(pg::transpose(x[0], 0, 2)), "no axis 2"},
+    {"permute", DO(pg::permute(x[0], {-1, 0, 1})),
+     EACH(x[0].shape().from(2) + x[0].shape().before(2), at(x[0], {i[1], i[2], i[0]})), cubes,
+     DO(pg::permute(x[0], {0, 1, 1})), "each axis"},
+    {"unsqueeze", DO(pg::unsqueeze(x[0], -2)), EACH((Shape{size(x[0], 0), 1, size(x[0], 1)}), at(x[0], {i[0], i[2]})),
+     matrices, DO(pg::unsqueeze(x[0], 3)), "cannot get an axis 3"},
+    {"squeeze", DO(pg::squeeze(x[0], 0)), EACH(x[0].shape().from(1), at(x[0], Shape{0} + i)), {{{1, 9}}, {{1, 0}}},
+     DO(pg::squeeze(x[0], 1)), "size 1"},
+    {"broadcast_to", DO(pg::broadcast_to(x[0], {2, 3, 9})), EACH((Shape{2, 3, 9}), at(x[0], i)),
+     {{{3, 1}}, {{}}, {{2, 1, 9}}}, DO(pg::broadcast_to(x[0], {4, 1})), "does not broadcast"},
+    {"slice", DO(pg::slice(x[0], 1, 1, -1, 2)),
+     EACH(with(x[0].shape(), 1, (size(x[0], 1) - 1) / 2), at(x[0], with(i, 1, 1 + 2 * i[1]))), cubes,
+     DO(pg::slice(x[0], 1, 0, 5)), "not a range within axis 1"},
+    {"select", DO(pg::select(x[0], 1, -1)), EACH(x[0].shape().before(1), at(x[0], {i[0], size(x[0], 1) - 1})), matrices,
+     DO(pg::select(x[0], 0, 4)), "outside"},
+    {"diagonal", DO(pg::diagonal(x[0], 0, 2)), EACH(x[0].shape().before(2), at(x[0], {i[0], i[1], i[0]})),
+     {{{3, 4, 3}}, {{0, 2, 0}}, {{9, 1, 9}}}, DO(pg::diagonal(x[0], 0, 1)), "one size"},
+    {"concatenate", DO(pg::concatenate(x, 1)),
+     EACH(with(x[0].shape(), 1, size(x[0], 1) + size(x[1], 1)),
+          i[1] < size(x[0], 1) ? at(x[0], i) : at(x[1], with(i, 1, i[1] - size(x[0], 1)))),
+     {{{3, 9}, {3, 2}}, {{2, 0, 3}, {2, 5, 3}}}, DO(pg::concatenate(x, 0)), "may differ only on axis 0"},
+    {"stack", DO(pg::stack(x, -1)), EACH(x[0].shape() + Shape{2}, at(x[i[-1]], i.before(-1))),
+     {{{3, 9}, {3, 9}}, {{}, {}}, {{0}, {0}}}, DO(pg::stack({x[0], pg::ones({3})})), "differ"},
+    {"split", DO(pg::split(x[0], {1, size(x[0], 1) - 1, 0}, 1)[1]),
+     EACH(with(x[0].shape(), 1, size(x[0], 1) - 1), at(x[0], with(i, 1, i[1] + 1))), cubes,
+     DO(pg::split(x[0], {1, 1}, 1)), "do not fill"},
+    {"chunk", DO(pg::chunk(x[0], 2, -1)[0] - pg::chunk(x[0], 2, -1)[1]),
+     EACH(with(x[0].shape(), 1, 9), at(x[0], i) - at(x[0], with(i, 1, i[1] + 9))), {{{3, 18}}, {{0, 18}}},
+     DO(pg::chunk(x[0], 2)), "no 2 equal parts"},
+    {"pad", DO(pg::pad(x[0], 0, 1, 2, 7)),
+     EACH(with(x[0].shape(), 0, size(x[0], 0) + 3), i[0] < 1 || i[0] > size(x[0], 0) ? 7 : at(x[0], {i[0] - 1, i[1]})),
+     matrices, DO(pg::pad(x[0], 0, -1, 0)), "negative"},
+    {"gather", DO(pg::gather(x[0], pg::tensor({{2, 0}, {2, 2}}), 1)),
+     EACH((Shape{size(x[0], 0), 2, 2, size(x[0], 2)}), at(x[0], {i[0], i[1] == 0 && i[2] == 1 ? 0 : 2, i[3]})), cubes,
+     DO(pg::gather(x[0], pg::tensor({3}))), "index 3 is outside [0, 3)"},
+    {"one_hot", DO(pg::one_hot(labels(x[0]), 4)), EACH((Shape{size(x[0], 0), 4}), i[0] % 3 == i[1]), matrices,
+     DO(pg::one_hot(x[0], 4)), "must be int64", false},
+    {"triu", DO(pg::triu(x[0], 1)), EACH(x[0].shape(), i[-1] > i[-2] ? at(x[0], i) : 0), cubes,
+     DO(pg::triu(pg::ones({3}))), "two axes"},
+    {"tril", DO(pg::tril(x[0])), EACH(x[0].shape(), i[-1] <= i[-2] ? at(x[0], i) : 0), cubes,
+     DO(pg::tril(pg::ones({}))), "two axes"},
+    {"arange", DO(pg::arange(x[0].size(), 0, -2)), EACH(Shape{(x[0].size() + 1) / 2}, x[0].size() - 2 * i[0]),
+     any_shape, DO(pg::arange(0, 1, 0)), "step", false},
+    {"*_like", DO(pg::full_like(x[0], 2.5) + pg::ones_like(x[0]) - pg::zeros_like(x[0])), EACH(x[0].shape(), 3.5),
+     any_shape, DO(pg::zeros({2, -1})), "negative size", false},
+
+    {"linear", DO(pg::linear(x[0], x[1], x[2])),
+     EACH(with(x[0].shape(), -1, size(x[1], 1)),
+          at(x[2], i) + TOTAL(size(x[1], 0), at(x[0], with(i, -1, k)) * at(x[1], {k, i[-1]}))),
+     {{{2, 7, 5}, {5, 19}, {19}}, {{3}, {3, 1}, {1}}, {{0, 4}, {4, 3}, {3}}, {{4, 0}, {0, 3}, {3}},
+      {{23, 270}, {270, 33}, {33}}},
+     DO(pg::linear(x[0], pg::transpose(x[1]))), "[2, 7, 5]"},
+    {"linear over two axes", DO(pg::linear(x[0], x[1], {}, 2)),
+     EACH((Shape{4, 2, 5}), TOTAL(6, at(x[0], {i[0], k / 3, k % 3}) * at(x[1], {k / 3, k % 3, i[1], i[2]}))),
+     {{{4, 2, 3}, {2, 3, 2, 5}}}, DO(pg::linear(x[0], x[1], x[0], 2)), "the bias"},
+    {"matmul", DO(pg::matmul(x[0], x[1])),
+     EACH(pg::broadcast_shapes("test", with(x[0].shape(), -1, 1), with(x[1].shape(), -2, 1)),
+          TOTAL(size(x[0], -1), at(x[0], with(i, -1, k)) * at(x[1], with(i, -2, k)))),
+     {{{2, 1, 7, 5}, {3, 5, 19}}, {{9, 4}, {4, 1}}, {{2, 3, 0}, {2, 0, 3}}, {{0, 2, 3}, {1, 3, 2}}},
+     DO(pg::matmul(x[1], x[0])), "do not fit"},
+    {"matmul of a vector", DO(pg::matmul(x[0], x[1])),
+     EACH((Shape{2, 9}), TOTAL(5, at(x[0], {k}) * at(x[1], {i[0], k, i[1]}))), {{{5}, {2, 5, 9}}},
+     DO(pg::matmul(pg::cast(x[0], DType::float64), x[1])), "cast"},
+    {"einsum", DO(pg::einsum("ikc,jkc->ijc", x)),
+     EACH(with(x[0].shape(), 1, size(x[1], 0)),
+          TOTAL(size(x[0], 1), at(x[0], {i[0], k, i[2]}) * at(x[1], {i[1], k, i[2]}))),
+     {{{5, 7, 4}, {6, 7, 4}}, {{19, 9, 11}, {17, 9, 1}}, {{2, 0, 3}, {2, 0, 3}}},
+     DO(pg::einsum("ikc,jkc->ijc", x[0], pg::ones({5, 6, 4}))),
+     "einsum(\"ikc,jkc->ijc\"): k is 7 in operand 0 [5, 7, 4] but 6 in operand 1 [5, 6, 4]"},
+    {"layer_norm", DO(pg::layer_norm(x[0], x[1], x[2])),
+     EACH(x[0].shape(), layer_norm(x[0], i) * at(x[1], i) + at(x[2], i)),
+     {{{2, 11, 19}, {19}, {19}}, {{0, 4}, {4}, {4}}, {{3, 1}, {1}, {1}}, {{16}, {16}, {16}}},
+     DO(pg::layer_norm(x[0], pg::ones({3}))), "must match the last axis"},
+    {"attention", DO(pg::attention(x[0], x[1], x[2], x[3], striped_mask(x))), attention,
+     {{{2, 3, 5, 4}, {2, 3, 7, 4}, {2, 3, 7, 3}, {3, 5, 7}}, {{2, 53, 9}, {1, 19, 9}, {1, 19, 17}, {2, 1, 19}},
+      {{0, 4}, {3, 4}, {3, 2}, {}}, {{2, 4, 1}, {2, 1, 1}, {2, 1, 1}, {4, 1}}, {{0, 2, 4}, {0, 3, 4}, {0, 3, 2}, {3}}},
+     DO(pg::attention(x[0], x[1], x[2], {}, pg::full({7}, -1e9))), "a mask holds 1 to keep and 0"},
+
+    {"cross_entropy", DO(pg::cross_entropy(x[0], labels(x[0]), weights(x[0]))),
+     DO(weighted_mean(x[0], [&](Index k) { return -log_softmax(x[0], {k, k % 3}, 1); })),
+     {{{7, 19}}, {{0, 3}}, {{5, 3}}}, DO(pg::cross_entropy(x[0], labels(x[0]) + 17)), "index 19 is outside"},
+    {"binary_cross_entropy", DO(pg::binary_cross_entropy(x[0], pg::sigmoid(x[1]), weights(x[0]))),
+     DO(weighted_mean(x[0], [&](Index k) {
+       return softplus(at(x[0], {k})) - at(x[0], {k}) * logistic(at(x[1], {k}));
+     })),
+     {{{19}, {19}}, {{0}, {0}}}, DO(pg::binary_cross_entropy(x[0], x[1])), "outside [0, 1]"},
+    {"squared_error", DO(pg::squared_error(x[0], x[1], weights(x[0]))),
+     DO(weighted_mean(x[0], [&](Index k) { return std::pow(at(x[0], {k}) - at(x[1], {k}), 2); })),
+     {{{19}, {19}}, {{0}, {0}}}, DO(pg::squared_error(x[0], pg::unsqueeze(x[1], 1))), "must be [19]"},
+  };
+}
+// clang-format on

@@ -1,0 +1,88 @@
+#include "tests/framework/operation_table.hpp"
+
+namespace {
+
+enum class Layout { dense, column_major, spaced };
+
+Tensor laid_out(const Tensor& x, Layout layout) {
+  if (x.rank() == 0 || layout == Layout::dense) return x;
+  if (layout == Layout::spaced) return pg::select(pg::stack({x, x}, -1), -1, 1);
+  return pg::transpose(pg::contiguous(pg::transpose(x, 0, -1)), 0, -1);
+}
+
+Tensors converted(Tensors tensors, DType dtype, Layout layout = Layout::dense) {
+  for (Tensor& x : tensors) x = laid_out(pg::cast(x, dtype), layout);
+  return tensors;
+}
+
+Tensors random_inputs(const std::vector<Shape>& shapes) {
+  pg::Rng rng(1);
+  Tensors inputs;
+  for (const Shape& shape : shapes) inputs.push_back(pg::randn(shape, rng));
+  return inputs;
+}
+
+Tensors gradients_of(const Operation& operation, Tensors inputs, Layout layout) {
+  pg::Tape tape;
+  for (Tensor& x : inputs) tape.watch(x);
+  const Tensor output = operation.run(inputs);
+  pg::Rng rng(2);
+  const pg::Gradients gradients = tape.backward(output, laid_out(pg::randn(output.shape(), rng), layout));
+  for (Tensor& x : inputs) x = gradients[x];
+  return inputs;
+}
+
+void for_each_sample(const std::function<void(const Operation&, const Tensors&)>& check) {
+  for (const Operation& operation : operation_table()) {
+    for (const std::vector<Shape>& shapes : operation.samples) {
+      INFO(operation.name, " on ", shapes[0]);
+      check(operation, random_inputs(shapes));
+    }
+  }
+}
+
+constexpr std::array layouts{Layout::dense, Layout::column_major, Layout::spaced};
+
+}  // namespace
+
+TEST_CASE("every operation gives the values of plain loops, in both float types and any layout") {
+  for_each_sample([](const Operation& operation, const Tensors& inputs) {
+    const Tensor expected = operation.expected(converted(inputs, DType::float64));
+    for (const DType dtype : float_types) {
+      for (const Layout layout : layouts) {
+        const Tensor result = operation.run(converted(inputs, dtype, layout));
+        CHECK(deviation(result, expected) <= (dtype == DType::float64 ? 1e-12 : 2e-6));
+        if (operation.differentiable) CHECK(result.dtype() == dtype);
+      }
+    }
+  });
+}
+
+TEST_CASE("every operation's gradient passes gradcheck, and is the same in float32 and in any layout") {
+  for_each_sample([](const Operation& operation, const Tensors& inputs) {
+    if (!operation.differentiable) return;
+    const auto on_four = [&](const auto&... some) {
+      Tensors given{some...};
+      given.resize(inputs.size());
+      return operation.run(given);
+    };
+    Tensors four = inputs;
+    four.resize(4);
+    CHECK(pg::gradcheck(on_four, four[0], four[1], four[2], four[3]));
+
+    const Tensors expected = gradients_of(operation, converted(inputs, DType::float64), Layout::dense);
+    for (const DType dtype : float_types) {
+      for (const Layout layout : layouts) {
+        const Tensors found = gradients_of(operation, converted(inputs, dtype, layout), layout);
+        for (std::size_t i = 0; i < found.size(); ++i) CHECK(deviation(found[i], expected[i]) <= tolerance_for(dtype));
+      }
+    }
+  });
+}
+
+TEST_CASE("every operation refuses its invalid arguments, naming the fault") {
+  for (const Operation& operation : operation_table()) {
+    INFO(operation.name);
+    CHECK_ERROR(operation.misuse(random_inputs(operation.samples[0])), operation.complaint);
+  }
+}
