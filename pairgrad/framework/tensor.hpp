@@ -25,7 +25,7 @@ struct Trace {
   Moment owner = constant;  ///< One of the above, or the recording that made the tensor
   Index slot = 0;           ///< The tensor's place in that recording, or the parameter's identity
 
-  friend auto operator<=>(const Trace&, const Trace&) = default;
+  friend auto operator<=>(const Trace&, const Trace&) = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
 /// An immutable array of numbers. Copies are cheap and share their memory.

@@ -162,6 +162,7 @@ TEST_CASE("eval and predict agree with each other, and a contact map gives what 
   const fs::path file = project / "data é/0.pdb";
   const std::vector<Point> points = read_structure(file).at(0).points;
   std::vector<Tensor> rows;
+  rows.reserve(points.size());
   for (const Point& point : points) rows.push_back(pg::tensor({point[0], point[1], point[2]}));
   const Tensor distances = pg::sqrt(pg::sum(pg::square(pg::unsqueeze(pg::stack(rows), 1) - pg::stack(rows)), -1));
 

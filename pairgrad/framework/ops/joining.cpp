@@ -21,6 +21,7 @@ Index total(const std::vector<Index>& sizes) { return std::accumulate(sizes.begi
 
 std::vector<Tensor> cut(const kernels::Array& whole, const std::vector<Index>& sizes, int axis) {
   std::vector<Tensor> parts;
+  parts.reserve(sizes.size());
   for (Index start = 0; const Index size : sizes)
     parts.emplace_back(kernels::slice(whole, axis, std::exchange(start, start + size), size));
   return parts;
