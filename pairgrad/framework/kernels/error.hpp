@@ -17,7 +17,7 @@ class Error : public std::runtime_error {
 /// Throws an Error with a message formatted by fmt.
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<const Args&...> message, const Args&... args) {
-  throw Error(fmt::vformat(message, fmt::make_format_args(args...)));
+  throw Error(fmt::format(message, args...));
 }
 
 /// Calls `fail` unless `holds`.
