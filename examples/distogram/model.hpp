@@ -3,8 +3,8 @@
 #include "task.hpp"
 
 struct ModelOptions {
-  pg::Index blocks = 3;
-  pg::Index channels = 24;
+  pg::Index blocks = 2;
+  pg::Index channels = 32;
   bool no_triangles = false;
 
   static constexpr pg::Index heads = 4;

@@ -20,12 +20,13 @@ std::string read_text(const std::filesystem::path& path) {
   if (!file) throw std::runtime_error(std::generic_category().message(errno));
   std::string text;
   std::vector<char> piece(1 << 16);
-  for (int count = 0; (count = gzread(file.get(), piece.data(), piece.size())) > 0;) {
-    text.append(piece.data(), count);
+  int code = Z_OK;
+  for (int count = 1; count > 0 && code == Z_OK;) {
+    count = gzread(file.get(), piece.data(), piece.size());
+    gzerror(file.get(), &code);  // After each read, since the next one may clear it.
+    text.append(piece.data(), std::max(count, 0));
     if (text.size() > most_structure_bytes) throw std::runtime_error("it is past the limit of 1 GiB of text");
   }
-  int code = Z_OK;
-  gzerror(file.get(), &code);
   if (code == Z_ERRNO) throw std::runtime_error(std::generic_category().message(errno));
   if (code != Z_OK)
     throw std::runtime_error(code == Z_BUF_ERROR ? "the gzip data is truncated" : "the gzip data is damaged");

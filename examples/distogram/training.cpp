@@ -9,7 +9,9 @@ namespace fs = std::filesystem;
 
 namespace {
 
-constexpr pg::Index warmup_steps = 50;
+// One crop's gradient is noisy. A long warm-up, and a limit below every gradient's norm, let a high rate work.
+constexpr pg::Index longest_warmup = 100;
+constexpr double gradient_limit = 0.1;
 
 struct Split {
   std::vector<Chain> training;
@@ -80,8 +82,9 @@ bool run_training(const Training& training) {
   Model model(training.model, initial);
   model.baselines.fit(split.training);
   pg::Adam adam(model, {.learning_rate = training.learning_rate,
-                        .max_gradient_norm = 1,
-                        .schedule = pg::warmup_cosine(warmup_steps, training.steps)});
+                        .max_gradient_norm = gradient_limit,
+                        .schedule = pg::warmup_cosine(std::min(longest_warmup, pg::divide_up(training.steps, 5)),
+                                                      training.steps)});
   const auto loss = [&](pg::Index /*step*/, pg::Rng& rng) {
     const Chain& chain = split.training[rng.below(std::ssize(split.training))];
     const pg::Index first = rng.below(std::max<pg::Index>(1, std::ssize(chain.points) - training.crop + 1));

@@ -8,9 +8,9 @@ struct Training {
   std::filesystem::path validate;
   std::filesystem::path out;
   ModelOptions model;
-  pg::Index steps = 600;
+  pg::Index steps = 500;
   pg::Index crop = 128;
-  double learning_rate = 6e-3;
+  double learning_rate = 2e-2;
   pg::Index seed = 0;
   pg::Index checkpoint_every = 100;
   bool resume = false;

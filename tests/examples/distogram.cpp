@@ -134,6 +134,11 @@ TEST_CASE("a structure that cannot be used is named with its cause, and counted"
   }
   check_refused(run({"eval", project / "run", data / "cut.pdb.gz"}), "truncated");
   CHECK(run({"inspect", data / "cut.pdb.gz"}).status == 1);
+  write_gzip(data / "cut.pdb.gz", helix(2000));
+  for (std::uintmax_t size = fs::file_size(data / "cut.pdb.gz") - 1; size > 10; size -= 1 + size / 200) {
+    fs::resize_file(data / "cut.pdb.gz", size);
+    CHECK_THROWS_WITH(read_structure(data / "cut.pdb.gz"), "the gzip data is truncated");
+  }
   CHECK(run({"inspect", data / "water.pdb"}).out.ends_with("water.pdb\t\t0\t\t\n"));
 }
 

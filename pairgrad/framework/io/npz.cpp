@@ -49,7 +49,7 @@ std::string read_entry(zip_t* archive, const zip_stat_t& entry) {
 
 Arrays parse_npz(std::string_view bytes, const ReadOptions& options) {
   const Source source = source_of(bytes);
-  const Archive archive = open_archive(source, ZIP_RDONLY | ZIP_CHECKCONS);
+  const Archive archive = open_archive(source, ZIP_RDONLY);
   std::map<std::string, zip_stat_t> entries;
   Budget claimed(options.most_bytes);
   for (zip_int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
@@ -67,6 +67,8 @@ Arrays parse_npz(std::string_view bytes, const ReadOptions& options) {
       require(entries.emplace(name, entry).second, "two arrays have this name");
     });
   }
+  // No checksum covers the names, so libzip compares their two copies. Only now, as PyTorch's pickles fail that test.
+  open_archive(source_of(bytes), ZIP_RDONLY | ZIP_CHECKCONS);
   Arrays arrays;
   Budget budget(options.most_bytes);
   for (const auto& named : entries) {
