@@ -8,7 +8,7 @@ struct Training {
   std::filesystem::path validate;
   std::filesystem::path out;
   ModelOptions model;
-  pg::Index steps = 500;
+  pg::Index steps = 620;
   pg::Index crop = 128;
   double learning_rate = 2e-2;
   pg::Index seed = 0;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "pairgrad/framework/kernels/error.hpp"
+#include "pairgrad/framework/kernels/machine.hpp"
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -67,7 +68,9 @@ struct FreeLists {
 
 std::byte* allocate_from_system(std::size_t bytes) {
   const std::size_t alignment = bytes >= 4 * huge_page ? huge_page : cache_line;
-  void* data = std::aligned_alloc(alignment, bytes);  // Sizes of classes are multiples of their alignment.
+  // The system may promise more than it has, and kill the process when the promise is called in.
+  const bool may_fit = bytes < 1024 * mebibyte || bytes <= static_cast<std::size_t>(available_memory());
+  void* data = may_fit ? std::aligned_alloc(alignment, bytes) : nullptr;  // Each class is a multiple of its alignment.
   require(data != nullptr, "out of memory: cannot allocate {} MiB", bytes / mebibyte);
 #ifdef __linux__
   if (alignment == huge_page) madvise(data, bytes, MADV_HUGEPAGE);
