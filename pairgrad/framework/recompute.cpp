@@ -48,12 +48,12 @@ struct Replay {
 
 }  // namespace
 
-std::vector<Tensor> detail::recompute(Replayable function, bool keep_costly_results) {
+std::vector<Tensor> detail::record_replay(Replayable function, Keep keep) {
   const auto replay = std::make_shared<Replay>(Replay{std::move(function), std::nullopt});
   Recording* outer = Recording::active();
   if (!outer) return replay->run(nullptr, true);
 
-  if (keep_costly_results) replay->memo.emplace();
+  if (keep == Keep::attention) replay->memo.emplace();
   const auto outline = std::make_shared<Recording>(Recording::Kind::outline);
   std::vector<Tensor> outputs = replay->run(outline, true);
   std::vector<Index> results = outline->slots_of(outputs);
@@ -68,6 +68,9 @@ std::vector<Tensor> detail::recompute(Replayable function, bool keep_costly_resu
     node.inside = std::make_unique<Recording::Inside>(Recording::Inside{outline, outline->nodes().size(), results});
   }
   outer->add(std::move(node), outputs);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (results[i] == Recording::untracked) outputs[i] = outputs[i].traced({});
+  }
   return outputs;
 }
 

@@ -13,7 +13,9 @@ namespace detail {
 
 /// Runs the function, and says whether this is its first run.
 using Replayable = std::function<std::vector<Tensor>(bool first_run)>;
-std::vector<Tensor> recompute(Replayable function, bool keep_costly_results);
+/// What the first run keeps for the second, besides the arguments.
+enum class Keep { nothing, attention };
+std::vector<Tensor> record_replay(Replayable function, Keep keep);
 
 /// An argument of `recompute`, copied. Each run borrows it through `lend`, and passes on what `get` then gives.
 template <class T>
@@ -36,12 +38,12 @@ struct Held<Rng*> {
   Held lend() const { return *this; }
   Rng* get() { return copy ? &*copy : nullptr; }
   void pass_back() const {
-    if (copy) *original = *copy;
+    if (copy && copy->state() != original->state()) *original = *copy;
   }
 };
 
 template <class Function, class... Args>
-auto recompute(bool keep_costly_results, const Function& function, const Args&... args) {
+auto copy_and_record(Keep keep, const Function& function, const Args&... args) {
   static_assert(
       Module<Function> || std::is_empty_v<Function> || std::is_member_function_pointer_v<Function> ||
           std::is_function_v<std::remove_pointer_t<Function>>,
@@ -51,13 +53,15 @@ auto recompute(bool keep_costly_results, const Function& function, const Args&..
   const Moment callers_isolation = context().isolated_at;
   const auto run = [callers_isolation](bool first_run, const auto& callable, auto&&... lent) {
     std::vector<Tensor> results = to_list(std::invoke(callable, lent.get()...));
+    // Moving an Rng on counts as a draw where the caller stands, which throws if that is inside a tile.
     const Override as_caller(context().isolated_at, callers_isolation);
     if (first_run) (lent.pass_back(), ...);
     return results;
   };
-  return from_list<Result>(recompute([run, callable = std::decay_t<Function>(function), ... held = Held<Args>{args}](
-                                         bool first_run) { return run(first_run, callable, held.lend()...); },
-                                     keep_costly_results));
+  return from_list<Result>(
+      record_replay([run, callable = std::decay_t<Function>(function),
+                     ... held = Held<Args>{args}](bool first_run) { return run(first_run, callable, held.lend()...); },
+                    keep));
 }
 
 }  // namespace detail
@@ -67,7 +71,7 @@ auto recompute(bool keep_costly_results, const Function& function, const Args&..
 /// With `&rng` among the arguments, both runs draw the same numbers.
 template <class Function, class... Args>
 auto recompute(const Function& function, const Args&... args) {
-  return detail::recompute(false, function, args...);
+  return detail::copy_and_record(detail::Keep::nothing, function, args...);
 }
 
 /// A function for `tiled` that calls `function(bound..., tiles...)`: directly while the inputs are small, which is
@@ -75,7 +79,8 @@ auto recompute(const Function& function, const Args&... args) {
 template <class Function, class... Bound>
 auto lean(const Function& function, const Bound&... bound) {
   return [function = std::decay_t<Function>(function), bound...](const auto&... tiles) {
-    if (context().in_large_tiling) return detail::recompute(true, function, bound..., tiles...);
+    if (context().in_large_tiling)
+      return detail::copy_and_record(detail::Keep::attention, function, bound..., tiles...);
     return std::invoke(function, bound..., tiles...);
   };
 }

@@ -24,7 +24,13 @@ Index Recording::add_slot(const Slot& slot) {
 
 Index Recording::slot_of(const Slot& tensor) {
   if (tensor.origin.owner == name_) return tensor.origin.slot;
-  if (!tracks(tensor.origin)) return untracked;
+  if (!tracks(tensor.origin)) {
+    require(tensor.origin.owner < name_ || tensor.origin.owner % 2 == 0,
+            "a tensor of shape {} left tiled or recompute without being returned, so its gradient would be lost; "
+            "return it, or pass it through stop_gradient",
+            tensor.shape);
+    return untracked;
+  }
   const auto [entry, is_new] = imports_.try_emplace(tensor.origin, std::ssize(slots_));
   if (is_new) add_slot(tensor);
   return entry->second;
@@ -36,7 +42,7 @@ std::vector<Index> Recording::slots_of(std::span<const Tensor> tensors) {
   for (const Tensor& x : tensors) {
     require(x.trace().owner != Trace::gradient,
             "second derivatives are not supported: to use a gradient as a constant, pass it through stop_gradient");
-    slots.push_back(tracks(x.trace()) ? slot_of({x.trace(), x.shape(), x.dtype()}) : untracked);
+    slots.push_back(x.trace() == Trace{} ? untracked : slot_of({x.trace(), x.shape(), x.dtype()}));
   }
   return slots;
 }
@@ -52,8 +58,11 @@ void Recording::add(Node node, std::span<Tensor> outputs) {
   node.first_output = std::ssize(slots_);
   node.outputs = std::ssize(outputs);
   for (Tensor& output : outputs) {
-    Tensor tracked = leaf(output);
-    if (is_float(output.dtype())) output = std::move(tracked);
+    if (output.defined() && is_float(output.dtype())) {
+      output = leaf(output);
+    } else {
+      add_slot({{name_, std::ssize(slots_)}, output.defined() ? output.shape() : Shape{}, DType::boolean});
+    }
   }
   if (kind_ == Kind::outline) node.rule = nullptr;
   nodes_.push_back(std::move(node));

@@ -77,7 +77,7 @@ class Recording {
   Index add_slot(const Slot& slot);
 
   Kind kind_;
-  Moment name_ = now();
+  Moment name_ = 2 * now() + (kind_ == Kind::tape ? 0 : 1);  // Odd if nested, so that a trace tells
   bool closed_ = false;
   std::vector<Node> nodes_;
   std::vector<Slot> slots_;

@@ -118,7 +118,11 @@ std::vector<Tensor> run_forward(Tiles& tiles, const TileFunction& function, cons
   const TilePlan& plan = tiles.plan;
   const Recording* outer = Recording::active();
   const bool large = inputs[0].size() * size_of(inputs[0].dtype()) > context().tiling.lean_above_bytes;
-  for (const Tensor& x : inputs) tiles.input_layouts.push_back(x.defined() ? plan.grouped(x) : Array{});
+  std::vector<Array> grouped;
+  for (const Tensor& x : inputs) {
+    const Array& rows = grouped.emplace_back(x.defined() ? plan.grouped(x) : Array{});
+    tiles.input_layouts.push_back({nullptr, rows.shape, rows.strides, rows.dtype});
+  }
   tiles.chunks.resize(plan.chunks());
   Outputs outputs(plan);
 
@@ -131,7 +135,7 @@ std::vector<Tensor> run_forward(Tiles& tiles, const TileFunction& function, cons
       context().in_later_tile = tile > 0;
       std::vector<Tensor> rows(inputs.size());
       for (std::size_t i = 0; i < inputs.size(); ++i) {
-        if (inputs[i].defined()) rows[i] = kernels::contiguous(plan.tile_of(tiles.input_layouts[i], tile));
+        if (inputs[i].defined()) rows[i] = kernels::contiguous(plan.tile_of(grouped[i], tile));
         if (outer && outer->tracks(inputs[i].trace())) rows[i] = chunk.recording->leaf(rows[i], inputs[i].trace());
       }
       Observer::tell_finished("tiled", false);
@@ -142,7 +146,6 @@ std::vector<Tensor> run_forward(Tiles& tiles, const TileFunction& function, cons
         chunk.tiles.push_back({first_node, chunk.recording->slots_of(rows), chunk.recording->slots_of(results)});
     }
   });
-  for (Array& layout : tiles.input_layouts) layout.memory = nullptr;
   return outputs.whole();
 }
 
@@ -254,6 +257,13 @@ void record_tiles(Recording& outer, const std::shared_ptr<Tiles>& tiles, const s
   const std::size_t nodes = first.tiles.size() > 1 ? first.tiles[1].first_node : first.recording->nodes().size();
   node.inside = std::make_unique<Recording::Inside>(Recording::Inside{first.recording, nodes, first.tiles[0].outputs});
   outer.add(std::move(node), outputs);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const auto tracks_it = [&](const Chunk& chunk) {
+      return std::any_of(chunk.tiles.begin(), chunk.tiles.end(),
+                         [&](auto& tile) { return tile.outputs[i] != Recording::untracked; });
+    };
+    if (std::none_of(tiles->chunks.begin(), tiles->chunks.end(), tracks_it)) outputs[i] = outputs[i].traced({});
+  }
 }
 
 }  // namespace

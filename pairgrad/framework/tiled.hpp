@@ -12,7 +12,7 @@ std::vector<Tensor> tiled(const TileFunction& function, std::vector<Tensor> inpu
 /// The same result as `function(inputs...)`, computed on cache-sized runs of rows, across threads.
 ///
 /// Each input [leading..., last] is cut into tiles [rows, last]; `tiled<2>` keeps the last two axes whole. All inputs
-/// have the same leading axes, and an undefined one stays undefined. `function` treats each row alone, and returns a
+/// have the same leading axes, and any but the first may be undefined. `function` treats each row alone, and returns a
 /// tensor [rows, ...] or a tuple of them, which come back as [leading..., ...]. What it captures is shared whole and
 /// gets the summed gradient. It is called from several threads at once, and is not stored.
 template <int KeptAxes = 1, class Function, class... Inputs>

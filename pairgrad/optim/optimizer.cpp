@@ -69,7 +69,10 @@ double Optimizer::step(const Gradients& gradients) {
   for (auto& [trained, slot] : changes) {
     const Tensor gradient = gradients[trained->parameter];
     update(slot, scale < 1 ? gradient * scale : gradient, rate);
-    require_finite(sum(slot.value).item() + sum(slot.moments.back()).item(), "the update of ", trained->path);
+    double total = sum(slot.value).item();
+    if (!std::isfinite(total) && !std::isfinite(sum(trained->parameter).item())) total = 0;  // A bias may hold -inf.
+    for (const Tensor& moment : slot.moments) total += sum(moment).item();
+    require_finite(total, "the update of ", trained->path);
   }
   for (auto& [trained, slot] : changes) {
     trained->parameter.assign(std::exchange(slot.value, {}));
@@ -77,6 +80,12 @@ double Optimizer::step(const Gradients& gradients) {
   }
   ++steps_;
   return norm;
+}
+
+std::map<std::string, Parameter> Optimizer::parameters() const {
+  std::map<std::string, Parameter> all;
+  for (const Trained& trained : trained_) all[trained.path] = trained.parameter;
+  return all;
 }
 
 NamedTensors Optimizer::state() const {

@@ -20,6 +20,8 @@ class Optimizer {
   Index steps() const { return steps_; }
   double learning_rate() const;
 
+  /// Those that it trains, by path.
+  std::map<std::string, Parameter> parameters() const;
   /// "steps", and for each parameter "<path>/updates" and "<path>/<moment>".
   NamedTensors state() const;
   void set_state(const NamedTensors& state);

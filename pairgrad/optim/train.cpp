@@ -22,9 +22,9 @@ class Run {
       restore(load_checkpoint(options.out / RunFolder::checkpoint_name));
     } else {
       save();  // From here on, a run that is killed can be resumed.
+      std::filesystem::remove(options.out /
+                              RunFolder::weights_name);  // An overwritten run's must not pass for this one's.
     }
-    // Weights of an overwritten or shorter run must not pass for this one's.
-    if (step() < options.steps) std::filesystem::remove(options.out / RunFolder::weights_name);
     folder_.restart_metrics(history_);
   }
 
@@ -32,19 +32,20 @@ class Run {
   const std::vector<StepMetrics>& history() const { return history_; }
 
   void take_step(const LossFunction& loss) {
-    const Rng before = rng_;
+    Rng after_last_step = rng_;
     try {
       const Gradients gradients = mean_gradients(loss);
       const double rate = optimizer_.learning_rate();
       history_.push_back({gradients.loss(), rate, optimizer_.step(gradients)});
+      after_last_step = rng_;
+      const bool validates = step() % options_.validate_every == 0 || step() == options_.steps;
+      if (options_.validate && validates) history_.back().validation = options_.validate();
+      folder_.append_metrics(step(), history_.back());
     } catch (...) {
-      rng_ = before;
-      save();  // Nothing has changed since the last step, so the work so far is kept.
+      rng_ = after_last_step;
+      save();  // A failed step changes nothing, so the work so far is kept.
       throw;
     }
-    const bool validates = step() % options_.validate_every == 0 || step() == options_.steps;
-    if (options_.validate && validates) history_.back().validation = options_.validate();
-    folder_.append_metrics(step(), history_.back());
   }
 
   void save() const {
@@ -92,8 +93,14 @@ class Run {
     require(std::ssize(saved.history) <= options_.steps,
             "cannot resume {}: it has taken {} steps, more than the {} asked for", folder, saved.history.size(),
             options_.steps);
+    const NamedTensors own_weights = weights_of(model_);
     set_weights(model_, saved.weights);
-    optimizer_.set_state(saved.optimizer);
+    try {
+      optimizer_.set_state(saved.optimizer);
+    } catch (const Error&) {
+      set_weights(model_, own_weights);
+      throw;
+    }
     rng_.set_state(saved.rng);
     history_ = std::move(saved.history);
     if (saved_threads != std::to_string(threads())) {
@@ -120,6 +127,15 @@ std::vector<StepMetrics> train(const MutableMembers& model, Optimizer& optimizer
                                     {"checkpoint_every", options.checkpoint_every},
                                     {"validate_every", options.validate_every}}) {
     require(value > 0, "train: {} must be positive, but is {}", name, value);
+  }
+  for (const auto& [path, parameter] : optimizer.parameters()) {
+    const auto is_it = [identity = parameter.identity()](const Member& member) {
+      return member.parameter && member.parameter->identity() == identity;
+    };
+    require(std::any_of(model.begin(), model.end(), is_it),
+            "train: the optimizer's {} is not in the model, so it would not be saved; give train a module whose visit "
+            "names all that is trained",
+            path);
   }
   const StopSignals signals;
   Run run(model, optimizer, options);

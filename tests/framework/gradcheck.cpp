@@ -191,3 +191,32 @@ TEST_CASE("gradcheck says so when it cannot check") {
             .rows.at(0)
             .verdict == Verdict::wrong);
 }
+
+TEST_CASE("huge and tiny values neither hide a fault from gradcheck nor fake one") {
+  using T = const Tensor&;
+  pg::Rng rng(0);
+  const Tensor x = pg::randn({4, 4}, rng);
+  const Tensor diagonal = pg::one_hot(pg::arange(4), 4);
+  for (const double factor : {1.0, 1.01, -1.0}) {
+    const auto scaled = [=](T v) { return with_gradient(v, v, [=](T g, T) { return g * factor; }); };
+    for (const Tensor& kept :
+         {pg::tril(pg::ones({4, 4})), diagonal + pg::one_hot(3 - pg::arange(4), 4), pg::triu(pg::ones({4, 4}), 1)}) {
+      const auto filled = [&](T v) { return pg::where(kept, scaled(v), -1e9); };
+      CHECK(pg::gradcheck(filled, x).passed() == (factor == 1));
+      CHECK(pg::gradcheck([&](T v) { return pg::log_softmax(filled(v)); }, x).passed() == (factor == 1));
+      CHECK(pg::gradcheck([&](T bias) { return pg::softmax(scaled(bias)); }, pg::where(kept || diagonal, x, -1e9))
+                .passed() == (factor == 1));
+    }
+    CHECK(pg::gradcheck([&](T v) { return scaled(v) + 1; }, x * 1e-12).passed() == (factor == 1));
+    CHECK(pg::gradcheck([&](T v) { return pg::log(scaled(v)); }, (x * x + 1) * 1e-12).passed() == (factor == 1));
+    CHECK(pg::gradcheck([&](T v) { return scaled(v) * 1e9; }, x).passed() == (factor == 1));
+  }
+}
+
+TEST_CASE("gradcheck takes a function that makes its own module, or whose tiles refuse other values") {
+  pg::Rng rng(0);
+  const Tensor x = pg::randn({4, 3}, rng);
+  CHECK(pg::gradcheck([](const Tensor& v) { return pg::LayerNorm(3)(v); }, x));
+  const auto bounded = [](const Tensor& v, const Tensor& high) { return pg::clamp(v, 0.5, high); };
+  CHECK(pg::gradcheck([&](auto& v, auto& high) { return pg::tiled(bounded, v, high); }, x, pg::full({4, 1}, 0.6)));
+}

@@ -134,3 +134,8 @@ TEST_CASE("ties share the gradient, and a value on a bound of clamp keeps it") {
         std::vector<double>(3));
   CHECK(pg::argmax(x).item() == 0);
 }
+
+TEST_CASE("a mask given to attention where PyTorch takes it is not added as a bias") {
+  const Tensor x = pg::ones({3, 2});
+  CHECK_ERROR(pg::attention(x, x, x, pg::arange(3) < 2), "attention(q, k, v, {}, mask)");
+}

@@ -195,4 +195,31 @@ TEST_CASE("kernels that share out large inputs agree with one thread") {
   CHECK(deviation(gradient_of(everything, x), expected) < 1e-10);
 }
 
+TEST_CASE("a tensor that leaks out of tiled or recompute is refused, not taken for a constant") {
+  static Tensor leaked;
+  const auto leaking = [](const Tensor& x) { return leaked = x * x; };
+  const auto with_leak = [](const Tensor& result) { return result + leaked; };
+  const Tensor x = pg::ones({1, 2});
+  CHECK_ERROR(gradient_of([&](auto& v) { return with_leak(pg::tiled(leaking, v)); }, x), "without being returned");
+  CHECK_ERROR(gradient_of([&](auto& v) { return with_leak(pg::recompute(leaking, v)); }, x), "without being returned");
+}
+
+TEST_CASE("a mask stays a constant, or stays omitted, on its way through tiled and recompute") {
+  const auto both = [](const Tensor& x, const Tensor& mask) { return std::pair{x * 2, mask}; };
+  pg::Tape tape;
+  const Tensor x = tape.watch(pg::ones({3, 2}));
+  CHECK(!pg::is_tracked(pg::tiled(both, x, pg::ones({3, 1})).second));
+  CHECK(!pg::is_tracked(pg::recompute(both, x, pg::ones({3, 1})).second));
+  const auto [doubled, omitted] = pg::recompute(both, x, Tensor{});
+  CHECK(!omitted.defined());
+  CHECK(same_bits(tape.backward(pg::sum(doubled))[x], pg::full({3, 2}, 2)));
+}
+
+TEST_CASE("lean takes an Rng that it does not draw from, at any size") {
+  pg::Rng rng(0);
+  const pg::TilingScope scope({.lean_above_bytes = 0});
+  const auto undropped = [](pg::Rng* random, const Tensor& x) { return pg::dropout(x, 0, random); };
+  CHECK(same_bits(pg::tiled(pg::lean(undropped, &rng), pg::ones({3, 2})), pg::ones({3, 2})));
+}
+
 TEST_SUITE_END();

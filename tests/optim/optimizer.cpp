@@ -95,3 +95,15 @@ TEST_CASE("optimizers refuse bad options and another's state") {
   CHECK_ERROR(pg::warmup(0), "positive");
   CHECK_ERROR(pg::Adam(model).set_state(pg::SGD(model).state()), "has no a/mean");
 }
+
+TEST_CASE("an optimizer of one's own needs no moments, and a parameter may hold an infinity") {
+  struct Plain : pg::Optimizer {
+    explicit Plain(const pg::Parameters& parameters)
+        : Optimizer(parameters, {"Plain", {}, {}, {{"learning_rate", 1}, {"max_gradient_norm", 0}}}) {}
+    void update(Slot& slot, const Tensor& gradient, double rate) const override { slot.value -= rate * gradient; }
+  };
+  const Two model;
+  model.a.assign(pg::tensor({0.0, -infinity}));
+  Plain(model).step(gradients_of([&] { return pg::sum(pg::exp(model.a)); }));
+  CHECK(model.a.value().to_vector() == std::vector{-1.0, -infinity});
+}

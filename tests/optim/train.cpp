@@ -185,3 +185,31 @@ TEST_CASE("a checkpoint of format 1 opens whole, and resumes") {
   CHECK_ERROR(pg::load_checkpoint(folder / "future.safetensors"), "format 2, which is newer");
   CHECK_ERROR(pg::load_checkpoint(folder / "weights.safetensors"), "not a pairgrad checkpoint");
 }
+
+TEST_CASE("train loses nothing to a failed validation or a refused resume, and saves all that is trained") {
+  const TemporaryFolder folder;
+  pg::LayerNorm model(2);
+  const pg::LayerNorm other(2);
+  const auto loss = [&](Index, pg::Rng&) { return pg::sum(model.offset + model.scale); };
+  pg::TrainOptions options{
+      .out = folder.path(), .steps = 7, .validate = []() -> double { pg::fail("no data"); }, .show_progress = false};
+  pg::SGD both(pg::Parameters(model, "model") + pg::Parameters(other, "other"));
+  CHECK_ERROR(pg::train(model, both, loss, options), "other/offset is not in the model");
+
+  pg::SGD sgd(model);
+  CHECK_ERROR(pg::train(model, sgd, loss, options), "no data");
+  CHECK(saved_steps(folder.path()) == 7);
+
+  pg::LayerNorm fresh(2);
+  pg::SGD partial(pg::Parameters(fresh).only("scale"));
+  options.existing = ExistingRun::resume;
+  CHECK_ERROR(pg::train(fresh, partial, loss, options), "has no place here");
+  CHECK(same_bits(fresh.scale, pg::ones({2})));
+
+  pg::train(model, sgd, loss, options);
+  options.steps = 9;
+  CHECK_ERROR(pg::train(
+                  model, sgd, [](Index, pg::Rng&) -> Tensor { pg::fail("no batch"); }, options),
+              "no batch");
+  CHECK(fs::exists(folder / "weights.safetensors"));
+}

@@ -23,7 +23,7 @@ bool agree(const Tensor& a, const Tensor& b) {
 
 // A function that treats each row alone gives a row the same result by itself as among other rows.
 bool treats_rows_alone(const TileFunction& function, const std::vector<Tensor>& rows,
-                       const std::vector<Tensor>& results) {
+                       const std::vector<Tensor>& results, double spread) {
   const Index count = rows[0].shape()[0];
   std::vector<Tensor> last_alone = rows;
   std::vector<Tensor> among_others = rows;
@@ -33,7 +33,7 @@ bool treats_rows_alone(const TileFunction& function, const std::vector<Tensor>& 
     const auto other = [&](double factor) {
       return is_mask_or_index(rows[i]) ? last_alone[i] : last_alone[i] * factor;
     };
-    among_others[i] = concatenate({other(0.75), rows[i], other(1.125)});
+    among_others[i] = concatenate({other(1 - 2 * spread), rows[i], other(1 + spread)});
   }
   const std::vector<Tensor> alone = function(last_alone);
   const std::vector<Tensor> among = function(among_others);
@@ -59,6 +59,7 @@ Experiment::Experiment(TileFunction function, const std::vector<Tensor>& inputs,
 }
 
 Tensor Experiment::substitute(Index identity, const Tensor& value, bool frozen) {
+  if (identity > began_) return cast(value, DType::float64);  // The function makes it anew on each run.
   const std::lock_guard lock(mutex_);
   for (const Variable& variable : variables) {
     if (variable.identity == identity) return variable.value;
@@ -84,9 +85,12 @@ void Experiment::before_tiling(const TileFunction& function, const std::vector<T
   const Override inline_tiles(context().in_tile, true);
   const Override isolated(context().isolated_at, now());
   const std::vector<Tensor> results = function(rows);
-  try {
-    if (treats_rows_alone(function, rows, results)) return;
-  } catch (const Error&) {  // It works only on this many rows.
+  for (const double spread : {0.125, 0.0}) {
+    try {
+      if (treats_rows_alone(function, rows, results, spread)) return;
+      break;
+    } catch (const Error&) {  // Rescaled rows may be invalid. If exact copies are too, it works only on so many rows.
+    }
   }
   const std::lock_guard lock(mutex_);
   faults = {
@@ -128,7 +132,8 @@ void Experiment::start() {
   const bool repeats = outputs() == first;
   checks_tiles_ = false;
   if (!repeats) faults.emplace_back("the function gives another result each time, so it has no derivative to check");
-  for (std::size_t i = 0; i < first.size(); ++i) cotangent_.push_back(random_weight());
+  // A huge output, such as a masked logit, weighs less, or its rounding would drown the others.
+  for (const double value : first) cotangent_.push_back(random_weight() / std::max(1.0, std::abs(value) / 100));
 }
 
 void Experiment::differentiate() {

@@ -22,13 +22,23 @@ double root_mean_square(std::span<const double> values) {
                    static_cast<double>(values.size()));
 }
 
+// The median magnitude, which neither zeros nor a few huge values decide.
+double typical_size(std::vector<double> values) {
+  std::erase_if(values, [](double value) { return !std::isnormal(value); });
+  if (values.empty()) return 1;
+  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
+  std::nth_element(values.begin(), middle, values.end(), [](double a, double b) { return std::abs(a) < std::abs(b); });
+  return std::abs(*middle);
+}
+
+constexpr double unit_step = 1e-6;
+
 // Compares one variable's gradient with finite differences, along a random direction within a run of its elements.
 class Comparison {
  public:
   Comparison(Experiment& experiment, Experiment::Variable& variable, const GradcheckOptions& options)
       : experiment_(experiment), variable_(variable), options_(options), values_(variable.value.to_vector()) {
-    const double size = root_mean_square(values_);
-    step_ = 1e-6 * (size > 0 && std::isfinite(size) ? size : 1);
+    step_ = unit_step * typical_size(values_);
   }
 
   // A kink, as in relu at zero, has no derivative to compare with, so the search steps aside from one and starts over.
@@ -58,6 +68,7 @@ class Comparison {
   struct Slope {
     double value;
     double rounding;
+    bool is_resolved;  // False if the step is so short that rounding could pass any gradient
   };
 
   std::optional<Index> search() {
@@ -90,10 +101,10 @@ class Comparison {
   bool agrees(Index first, Index end) {
     const double analytic = std::inner_product(&gradient_[first], gradient_.data() + end, &direction_[first], 0.0);
     if (!std::isfinite(analytic)) return false;
-    const std::array steps{step_, step_ / 16, step_ * 16, step_ * 256};
+    const std::array steps{step_, step_ / 16, step_ * 16, step_ * 256, unit_step};
     return std::any_of(steps.begin(), steps.end(), [&](double step) {
       const Slope numerical = slope(first, end, step, -step);
-      return std::isfinite(numerical.value) &&
+      return std::isfinite(numerical.value) && numerical.is_resolved &&
              std::abs(numerical.value - analytic) <= allowance(first, end) + numerical.rounding;
     });
   }
@@ -112,20 +123,26 @@ class Comparison {
   }
 
   Slope slope(Index first, Index end, double to, double from) {
-    const std::vector<double> high = outputs_at(first, end, to);
+    std::vector<double> high = outputs_at(first, end, to);
     const std::vector<double> low = outputs_at(first, end, from);
     const std::vector<double>& cotangent = experiment_.cotangent();
     require(high.size() == cotangent.size() && low.size() == cotangent.size(),
             "gradcheck: the size of the output changes with the values of the inputs");
+    double rise = 0;
+    double moved_squares = 0;
+    double moved = 0;
+    for (std::size_t i = 0; i < cotangent.size(); ++i) {
+      const double change = high[i] - low[i];
+      high[i] *= cotangent[i];
+      rise += change * cotangent[i];
+      moved_squares += change != 0 ? high[i] * high[i] : 0;
+      moved += change != 0 ? 1 : 0;
+    }
     // An output that is small by cancellation still has the rounding of the typical one.
     const double typical = root_mean_square(high);
-    double rise = 0;
-    double squares = typical * typical;
-    for (std::size_t i = 0; i < cotangent.size(); ++i) {
-      rise += (high[i] - low[i]) * cotangent[i];
-      if (high[i] != low[i]) squares += high[i] * high[i] + typical * typical;
-    }
-    return {rise / (to - from), 16 * std::numeric_limits<double>::epsilon() * std::sqrt(squares) / (to - from)};
+    const double rounding = 16 * std::numeric_limits<double>::epsilon() *
+                            std::sqrt(moved_squares + (moved + 1) * typical * typical) / (to - from);
+    return {rise / (to - from), rounding, rounding <= 1e-3 * std::max(typical, std::abs(rise) / (to - from))};
   }
 
   Experiment& experiment_;
@@ -156,8 +173,9 @@ void judge(Experiment& experiment, Experiment::Variable& variable, const Gradche
 
 std::string describe(const GradcheckReport::Row& row) {
   if (row.mismatch) {
-    return fmt::format("WRONG at {}: backward gives {:.8g}, the numerical derivative is {:.8g}", row.mismatch->index,
-                       row.mismatch->analytic, row.mismatch->numerical);
+    return fmt::format("WRONG at {}: backward gives {:.8g}, the numerical derivative is {:.8g}{}", row.mismatch->index,
+                       row.mismatch->analytic, row.mismatch->numerical,
+                       row.mismatch->analytic == 0 ? "; is a record missing, or a stop_gradient in the way?" : "");
   }
   constexpr std::array texts{"ok",
                              "held fixed: a mask, an index or frozen",

@@ -48,6 +48,8 @@ Tensor attention(Tensor query, Tensor key, Tensor value, const Tensor& bias, con
               key.shape()[-2] == value.shape()[-2] && key.shape()[-2] > 0,
           "attention: query {}, key {} and value {} do not fit [..., Q, d], [..., K, d] and [..., K, e] with K > 0",
           query.shape(), key.shape(), value.shape());
+  require(!bias.defined() || is_float(bias.dtype()),
+          "attention: the bias is not a float tensor; a mask comes after it, as in attention(q, k, v, {{}}, mask)");
   require(!is_tracked(dropout), "attention: the dropout factors get no gradient; pass them through stop_gradient");
   Shape leading;
   for (const Tensor* x : {&query, &key, &value})
