@@ -7,7 +7,7 @@ build_packages=(g++ cmake ninja-build pkg-config libxtensor-dev libxtensor-blas-
 conda_tool() {
   local tool
   for tool in "${MAMBA_EXE:-}" micromamba mamba "${CONDA_EXE:-}" conda; do
-    command -v "$tool" && return
+    type -P "$tool" && return
   done
   return 1
 }
