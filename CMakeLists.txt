@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-file(STRINGS pairgrad/version.hpp version_line REGEX "version = ")
+file(STRINGS version.hpp version_line REGEX "version = ")
 string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(pairgrad VERSION ${version} LANGUAGES CXX DESCRIPTION "Small, fast autodiff for pair-representation models on a CPU")
 
@@ -25,12 +25,21 @@ find_package(nlohmann_json REQUIRED)
 find_package(xsimd REQUIRED)
 find_package(xtensor-blas REQUIRED)
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS pairgrad/*.cpp)
+# Links give the build tree the <pairgrad/...> includes that an installation has.
+set(library_folders framework modules optim)
+set(library_headers pairgrad.hpp version.hpp)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/pairgrad)
+foreach(entry ${library_folders} ${library_headers})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/pairgrad/${entry} SYMBOLIC)
+endforeach()
+
+list(TRANSFORM library_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
 add_library(pairgrad STATIC ${sources})
 add_library(pairgrad::pairgrad ALIAS pairgrad)
 set_target_properties(pairgrad PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_features(pairgrad PUBLIC cxx_std_20)
-target_include_directories(pairgrad PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>
+target_include_directories(pairgrad PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(pairgrad PUBLIC fmt::fmt xtensor
                                PRIVATE Threads::Threads PkgConfig::pairgrad_openblas PkgConfig::pairgrad_libzip)

@@ -2,7 +2,8 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/pairgrad)
 
 install(TARGETS pairgrad EXPORT pairgrad-targets)
-install(DIRECTORY pairgrad TYPE INCLUDE FILES_MATCHING PATTERN *.hpp)
+install(DIRECTORY ${library_folders} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/pairgrad FILES_MATCHING PATTERN *.hpp)
+install(FILES ${library_headers} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/pairgrad)
 install(EXPORT pairgrad-targets NAMESPACE pairgrad:: DESTINATION ${package_dir})
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/pairgrad-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES cmake/pairgrad-config.cmake cmake/dependencies.cmake ${PROJECT_BINARY_DIR}/pairgrad-config-version.cmake

@@ -5,6 +5,7 @@ function(pairgrad_test_code target)
   target_link_libraries(${target} PRIVATE pairgrad::pairgrad doctest::doctest nlohmann_json::nlohmann_json)
   target_compile_definitions(${target} PRIVATE PAIRGRAD_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
                                                DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_options(${target} PRIVATE -O0)
   pairgrad_warn(${target})
 endfunction()
