@@ -22,6 +22,7 @@ struct Settings {
   double seconds = 2;
   bool forward = false;
   bool profile = false;
+  bool plan = false;
 };
 
 using Step = std::function<void()>;
@@ -63,7 +64,7 @@ Step make_step(const Layer& layer, const Settings& settings, pg::Rng& rng) {
   const pg::Tensor cotangent = pg::randn(shape, rng);
   const pg::Tensor present = pg::cast(pg::arange(settings.n) < settings.n - settings.n / 8, pg::DType::float32);
   const pg::Tensor mask = pg::unsqueeze(present, 1) * present;
-  if (settings.forward) return [=] { layer(pair, mask); };
+  if (settings.forward) return [=] { pg::compute(layer(pair, mask)); };
   return [=] {
     pg::Tape tape;
     const pg::Tensor loss = pg::sum(layer(tape.watch(pair), mask) * cotangent);
@@ -97,7 +98,7 @@ double peak_mb() {
 double large_product_gflops() {
   constexpr pg::Index side = 2048;
   const pg::Tensor matrix = pg::ones({side, side});
-  return 2 * std::pow(side, 3) / median_seconds([&] { pg::matmul(matrix, matrix); }, 0.3) / 1e9;
+  return 2 * std::pow(side, 3) / median_seconds([&] { pg::compute(pg::matmul(matrix, matrix)); }, 0.3) / 1e9;
 }
 
 double rounded(double value, int decimals) {
@@ -118,6 +119,11 @@ void measure(const Settings& settings) {
     const pg::Profile profile;
     step();
     std::cerr << profile << '\n';
+  }
+  if (settings.plan) {
+    const pg::PlanLog plan;
+    step();
+    std::cerr << plan;
   }
   const double gflops = forward_flops * static_cast<double>(settings.batch) * (settings.forward ? 1 : 3) / median / 1e9;
   const double best = large_product_gflops();
@@ -159,6 +165,7 @@ int main(int argc, char** argv) try {
   app.add_option("--blocks", settings.blocks, "Of the recomputed_stack")->check(size);
   app.add_option("--seconds", settings.seconds, "How long to keep timing")->check(CLI::NonNegativeNumber);
   app.add_flag("--profile", settings.profile, "Also print the time of each operation");
+  app.add_flag("--plan", settings.plan, "Also print the regions that the planner chose");
   CLI11_PARSE(app, argc, argv);
   measure(settings);
   return 0;

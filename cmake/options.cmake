@@ -4,7 +4,8 @@ include(CheckCXXCompilerFlag)
 function(pairgrad_warn target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${PAIRGRAD_WERROR}>:-Werror>)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-    target_compile_options(${target} PRIVATE -Wno-restrict) # GCC 12 raises it falsely inside std::string.
+    # GCC 12 raises these falsely, inside std::string and its own AVX-512 headers.
+    target_compile_options(${target} PRIVATE -Wno-restrict -Wno-uninitialized -Wno-maybe-uninitialized)
   endif()
 endfunction()
 

@@ -19,12 +19,8 @@ struct GatedTriangle {
   }
 
   pg::Tensor operator()(const pg::Tensor& pair) const {
-    const pg::Tensor edges = pg::tiled(
-        [&](const pg::Tensor& rows) {
-          const pg::Tensor x = norm(rows);
-          return value(x) * pg::sigmoid(gate(x));
-        },
-        pair);
+    const pg::Tensor x = norm(pair);
+    const pg::Tensor edges = value(x) * pg::sigmoid(gate(x));
     return pg::einsum("ikc,jkc->ijc", edges, edges);
   }
 };

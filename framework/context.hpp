@@ -1,78 +1,37 @@
 #pragma once
 
-#include <deque>
-#include <functional>
 #include <memory>
+#include <span>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "pairgrad/framework/tensor.hpp"
 
-// What the open scopes tell the operations that run inside them. Programs use the scopes, not this header.
+// What the open scopes tell the operations that run inside them.
 namespace pairgrad {
 
+class Observer;
+struct Operation;
+class Parameter;
 class Recording;
+struct Region;
 class Rng;
 
-/// How `tiled` cuts its work.
+/// How the planner cuts and keeps the work.
 struct Tiling {
-  Index rows = 0;                            ///< Rows in a tile; 0 chooses them to suit the cache
-  Index lean_above_bytes = Index{16} << 20;  ///< The size of the first input above which `lean` recomputes
+  Index rows = 0;  ///< Rows in a tile, which then apply to tensors of any size; 0 suits the tiles to the cache
+  Index lean_above_bytes = Index{512} << 20;  ///< A tape keeps results that it could recompute only up to this total.
 };
 
-/// What `tiled` calls, with its tensors in lists.
-using TileFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
-
-/// Is told of each operation while it lives, from whichever thread runs the operation.
-class Observer {
- public:
-  Observer();
-  Observer(const Observer&) = delete;
-  Observer& operator=(const Observer&) = delete;
-  virtual ~Observer();
-
-  /// The calling thread starts on a piece of work.
-  virtual void resumed() {}
-  /// An operation has made `result`, or, going backward, a gradient. `result` may be undefined.
-  virtual void finished(std::string_view operation, bool backward, const Tensor& result) = 0;
-
-  /// Tell every observer.
-  static void tell_resumed();
-  static void tell_finished(std::string_view operation, bool backward, const Tensor& result = {});
-
- private:
-  Observer* outer_;
-};
-
-/// How gradcheck reaches into a function. While one is set, products and casts work in float64.
-class Probe {
- public:
-  virtual ~Probe() = default;
-  /// The value to use in place of a parameter's own.
-  virtual Tensor substitute(Index identity, const Tensor& value, bool frozen) = 0;
-  virtual void before_draw(Rng& rng, Moment created) = 0;
-  virtual void before_tiling(const TileFunction& function, const std::vector<Tensor>& rows) = 0;
-};
-
-/// Costly results that a `lean` function keeps from its first run for its second.
-struct Memo {
-  std::deque<kernels::Array> arrays;
-  bool replaying = false;
-};
-
-/// One per thread. `tiled` hands a copy to the threads that help it.
+/// One per thread. The threads that help with a region get a copy.
 struct Context {
   std::shared_ptr<Recording> recording;
-  Moment isolated_at = 0;  ///< When the enclosing `tiled` or `recompute` began
+  Moment isolated_at = 0;  ///< When the enclosing function that will be run again began
   Moment replay_of = 0;    ///< When the forward pass that is being recomputed ran
   Tiling tiling;
-  bool in_tile = false;
-  bool in_large_tiling = false;
-  bool in_later_tile = false;
-  Memo* memo = nullptr;
+  bool at_once = false;                ///< Nothing is deferred.
+  DType least_float = DType::float32;  ///< Casts and products give no narrower float type.
   Observer* observer = nullptr;
-  Probe* probe = nullptr;
 };
 
 Context& context();
@@ -90,6 +49,53 @@ class Override {
  private:
   T& variable_;
   T saved_;
+};
+
+/// Changes how this thread's operations are planned while it lives: `TilingScope scope({.rows = 7})`.
+class TilingScope {
+ public:
+  explicit TilingScope(Tiling tiling) : tiling_(context().tiling, tiling) {
+    require(tiling.rows >= 0, "TilingScope: a tile cannot have {} rows", tiling.rows);
+  }
+
+ private:
+  Override<Tiling> tiling_;
+};
+
+/// While it lives, each of this thread's operations runs whole, at its call.
+class AtOnce {
+  Override<bool> at_once_{context().at_once, true};
+};
+
+/// While it lives, is told what happens on its thread, and on those that help it, which may be several at a time.
+class Observer {
+ public:
+  Observer() : outer_(std::exchange(context().observer, this)) {}
+  Observer(const Observer&) = delete;
+  Observer& operator=(const Observer&) = delete;
+  virtual ~Observer();
+
+  /// An operation was called, and may not have run.
+  virtual void called(const Operation& /*operation*/, std::span<const Tensor> /*inputs*/, const Tensor& /*result*/) {}
+  /// A region is about to run.
+  virtual void planned(const Region& /*region*/) {}
+  /// The calling thread starts on a piece of work.
+  virtual void resumed() {}
+  /// An operation has made `result`, or a tile of it, or, going backward, a gradient. `result` may be undefined.
+  virtual void finished(std::string_view /*operation*/, bool /*backward*/, const Tensor& /*result*/) {}
+  /// A parameter is being read. The observer may replace the value.
+  virtual void reading(const Parameter& /*parameter*/, Tensor& /*value*/) {}
+  /// An Rng is about to change.
+  virtual void drawing(Rng& /*rng*/, Moment /*created*/) {}
+
+  /// Tells every observer, innermost first.
+  template <class Event, class... Args>
+  static void tell(Event event, Args&&... args) {
+    for (Observer* observer = context().observer; observer; observer = observer->outer_) (observer->*event)(args...);
+  }
+
+ private:
+  mutable Observer* outer_;  // Observers are often declared const.
 };
 
 }  // namespace pairgrad

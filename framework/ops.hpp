@@ -5,6 +5,7 @@
 #include "pairgrad/framework/ops/attention.hpp"
 #include "pairgrad/framework/ops/creation.hpp"
 #include "pairgrad/framework/ops/einsum.hpp"
+#include "pairgrad/framework/ops/elementwise.hpp"
 #include "pairgrad/framework/ops/functions.hpp"
 #include "pairgrad/framework/ops/indexing.hpp"
 #include "pairgrad/framework/ops/joining.hpp"
@@ -14,4 +15,5 @@
 #include "pairgrad/framework/ops/products.hpp"
 #include "pairgrad/framework/ops/reductions.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
+#include "pairgrad/framework/ops/tiled.hpp"
 #include "pairgrad/framework/ops/types.hpp"

@@ -14,7 +14,8 @@ Tensor Parameter::value() const {
   require(scopes.replay_of == 0 || state_->changed < scopes.replay_of,
           "recompute: a parameter of shape {} changed after the forward pass; call backward before changing it",
           shape());
-  const Tensor value = scopes.probe ? scopes.probe->substitute(identity(), state_->value, frozen()) : state_->value;
+  Tensor value = state_->value;
+  Observer::tell(&Observer::reading, *this, value);
   return frozen() ? value : value.traced({Trace::parameter, identity()});
 }
 

@@ -13,9 +13,7 @@ namespace detail {
 
 /// Runs the function, and says whether this is its first run.
 using Replayable = std::function<std::vector<Tensor>(bool first_run)>;
-/// What the first run keeps for the second, besides the arguments.
-enum class Keep { nothing, attention };
-std::vector<Tensor> record_replay(Replayable function, Keep keep);
+std::vector<Tensor> record_replay(Replayable function);
 
 /// An argument of `recompute`, copied. Each run borrows it through `lend`, and passes on what `get` then gives.
 template <class T>
@@ -42,8 +40,13 @@ struct Held<Rng*> {
   }
 };
 
+}  // namespace detail
+
+/// `function(args...)`, keeping only a copy of the arguments and running it again in the backward pass.
+/// `function` is a module, a method followed by its object, or a lambda without captures.
+/// With `&rng` among the arguments, both runs draw the same numbers.
 template <class Function, class... Args>
-auto copy_and_record(Keep keep, const Function& function, const Args&... args) {
+auto recompute(const Function& function, const Args&... args) {
   static_assert(
       Module<Function> || std::is_empty_v<Function> || std::is_member_function_pointer_v<Function> ||
           std::is_function_v<std::remove_pointer_t<Function>>,
@@ -52,37 +55,15 @@ auto copy_and_record(Keep keep, const Function& function, const Args&... args) {
   using Result = std::decay_t<std::invoke_result_t<const Function&, const Args&...>>;
   const Moment callers_isolation = context().isolated_at;
   const auto run = [callers_isolation](bool first_run, const auto& callable, auto&&... lent) {
-    std::vector<Tensor> results = to_list(std::invoke(callable, lent.get()...));
-    // Moving an Rng on counts as a draw where the caller stands, which throws if that is inside a tile.
+    std::vector<Tensor> results = detail::to_list(std::invoke(callable, lent.get()...));
+    // Moving an Rng on counts as a draw where the caller stands, which throws if that will be run again too.
     const Override as_caller(context().isolated_at, callers_isolation);
     if (first_run) (lent.pass_back(), ...);
     return results;
   };
-  return from_list<Result>(
-      record_replay([run, callable = std::decay_t<Function>(function),
-                     ... held = Held<Args>{args}](bool first_run) { return run(first_run, callable, held.lend()...); },
-                    keep));
-}
-
-}  // namespace detail
-
-/// `function(args...)`, keeping only a copy of the arguments and running it again in the backward pass.
-/// `function` is a module, a method followed by its object, or a lambda without captures.
-/// With `&rng` among the arguments, both runs draw the same numbers.
-template <class Function, class... Args>
-auto recompute(const Function& function, const Args&... args) {
-  return detail::copy_and_record(detail::Keep::nothing, function, args...);
-}
-
-/// A function for `tiled` that calls `function(bound..., tiles...)`: directly while the inputs are small, which is
-/// faster, and through `recompute` once they are large, which keeps the intermediate results out of memory.
-template <class Function, class... Bound>
-auto lean(const Function& function, const Bound&... bound) {
-  return [function = std::decay_t<Function>(function), bound...](const auto&... tiles) {
-    if (context().in_large_tiling)
-      return detail::copy_and_record(detail::Keep::attention, function, bound..., tiles...);
-    return std::invoke(function, bound..., tiles...);
-  };
+  return detail::from_list<Result>(
+      detail::record_replay([run, callable = std::decay_t<Function>(function), ... held = detail::Held<Args>{args}](
+                                bool first_run) { return run(first_run, callable, held.lend()...); }));
 }
 
 }  // namespace pairgrad

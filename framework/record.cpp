@@ -1,42 +1,56 @@
 #include "pairgrad/framework/record.hpp"
 
+#include "pairgrad/framework/operation.hpp"
 #include "pairgrad/framework/recording.hpp"
 
 namespace pairgrad {
 
+const Tensor& add_onto(Tensor& total, Tensor gradient) {
+  if (!gradient.defined()) return total;
+  if (!total.defined()) return total = compute(std::move(gradient));
+  return total = kernels::accumulate(std::move(total).release(), std::move(gradient).release());
+}
+
 bool InputGradients::wanted(std::size_t input) const {
   require(input < slots_.size(), "{}: its gradient rule names input {}, but it recorded only {}", operation_, input,
           slots_.size());
-  return slots_[input] != Recording::untracked;
+  return slots_[input] != untracked;
 }
 
 void InputGradients::add(std::size_t input, Tensor gradient) {
   if (!wanted(input)) return;
-  const Recording::Slot& slot = recording_.slot(slots_[input]);
+  GradientSum& sum = sums_[slots_[input]];
   require(gradient.defined(), "{}: the gradient of input {} is undefined", operation_, input);
-  require(gradient.shape() == slot.shape && gradient.dtype() == slot.dtype,
-          "{}: input {} is {} {}, but its gradient is {} {}", operation_, input, slot.dtype, slot.shape,
-          gradient.dtype(), gradient.shape());
-  Observer::tell_finished(operation_, true, recording_.add_gradient(slots_[input], std::move(gradient)));
+  require(gradient.shape() == sum.shape && gradient.dtype() == sum.dtype,
+          "{}: input {} is {} {}, but its gradient is {} {}", operation_, input, sum.dtype, sum.shape, gradient.dtype(),
+          gradient.shape());
+  Observer::tell(&Observer::finished, operation_, true, add_onto(sum.total, std::move(gradient)));
 }
 
 kernels::Array InputGradients::take(std::size_t input) {
-  return wanted(input) ? recording_.take_gradient(slots_[input]).release() : kernels::Array{};
+  return wanted(input) ? std::move(sums_[slots_[input]].total).release() : kernels::Array{};
+}
+
+kernels::Array InputGradients::take_writable(std::size_t input) {
+  kernels::Array so_far = take(input);
+  if (!wanted(input) || kernels::is_writable(so_far)) return so_far;
+  kernels::Array total = kernels::zeros(shape(input), sums_[slots_[input]].dtype);
+  if (so_far.defined()) kernels::copy(so_far, total);
+  return total;
 }
 
 void record_many(std::string_view name, std::span<Tensor> outputs, std::span<const Tensor> inputs, GradientRule rule) {
+  compute(inputs);  // What made them must come earlier on the tape.
+  compute(outputs);
   for (Tensor& output : outputs) {
-    if (output.trace().owner != Trace::constant) output = output.traced({});
-    Observer::tell_finished(name, false, output);
+    output = output.traced({});
+    if (context().observer) Observer::tell(&Observer::called, Operation{.name = std::string(name)}, inputs, output);
+    Observer::tell(&Observer::finished, name, false, output);
   }
-  if (Recording* recording = Recording::active()) {
-    recording->add({std::string(name), recording->slots_of(inputs), std::move(rule)}, outputs);
-  }
+  Recording& recording = *Recording::current();
+  recording.add(name, recording.slots_of(inputs), outputs, std::move(rule));
 }
 
-bool is_tracked(const Tensor& x) {
-  const Recording* recording = Recording::active();
-  return recording && recording->tracks(x.trace());
-}
+bool is_tracked(const Tensor& x) { return Recording::current()->tracks(x.trace()); }
 
 }  // namespace pairgrad

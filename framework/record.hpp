@@ -8,24 +8,40 @@
 
 namespace pairgrad {
 
-class Recording;
+/// Where the gradient of one tensor is added up.
+struct GradientSum {
+  Shape shape;
+  DType dtype = DType::float32;
+  Tensor total{};  ///< Undefined until something is added
+};
 
-/// Where a gradient rule puts the gradients of its operation's inputs, which are numbered as `record` listed them.
+/// In place of the number of a GradientSum, for a tensor whose gradient nothing wants.
+constexpr Index untracked = -1;
+
+/// total += gradient, in place if possible. An undefined tensor counts as zero.
+const Tensor& add_onto(Tensor& total, Tensor gradient);
+
+/// Where a gradient rule puts the gradients of its operation's inputs, which are numbered as the operation listed them.
 class InputGradients {
  public:
-  InputGradients(Recording& recording, std::string_view operation, std::span<const Index> slots)
-      : recording_(recording), operation_(operation), slots_(slots) {}
+  InputGradients(std::string_view operation, std::span<GradientSum> sums, std::span<const Index> slots)
+      : operation_(operation), sums_(sums), slots_(slots) {}
 
   /// Whether anything needs this input's gradient. A rule may skip the work otherwise.
   bool wanted(std::size_t input) const;
   /// Adds to an input's gradient. `gradient` has that input's shape and type.
   void add(std::size_t input, Tensor gradient);
+
+  /// The shape of a wanted input.
+  const Shape& shape(std::size_t input) const { return sums_[slots_[input]].shape; }
   /// Removes what has been added so far, which may be undefined, so that a kernel can add onto it in place.
   kernels::Array take(std::size_t input);
+  /// The same, but for a wanted input it is always defined, row-major and free to be written over.
+  kernels::Array take_writable(std::size_t input);
 
  private:
-  Recording& recording_;
   std::string_view operation_;
+  std::span<GradientSum> sums_;
   std::span<const Index> slots_;
 };
 
@@ -35,7 +51,7 @@ using GradientRule = std::function<void(std::span<Tensor> grads, InputGradients&
 /// `record`, for an operation with several outputs, which it replaces with tracked ones.
 void record_many(std::string_view name, std::span<Tensor> outputs, std::span<const Tensor> inputs, GradientRule rule);
 
-/// Makes an operation: returns `output`, and notes on the open tape that it came from `inputs`.
+/// Makes an operation that runs whole: returns `output`, and notes on the open tape that it came from `inputs`.
 /// `backward` calls `rule(const Tensor& grad, InputGradients& inputs)` later, so the rule must capture by value.
 template <class Rule>
 Tensor record(std::string_view name, Tensor output, std::initializer_list<Tensor> inputs, Rule rule) {

@@ -2,87 +2,89 @@
 
 namespace pairgrad {
 
-Recording* Recording::active() {
-  Recording* recording = context().recording.get();
-  return recording && !recording->closed_ ? recording : nullptr;
+const std::shared_ptr<Recording>& Recording::current() {
+  if (const std::shared_ptr<Recording>& open = context().recording; open && !open->closed_) return open;
+  thread_local const auto off = std::make_shared<Recording>(Kind::off);
+  return off;
 }
 
 void Recording::close() {
-  *this = Recording(kind_);
+  const std::lock_guard lock(*guard);
   closed_ = true;
 }
 
+void Recording::clear() {
+  close();
+  nodes_ = std::vector<Node>();
+  sums_ = std::vector<GradientSum>();
+  imports_.clear();
+}
+
 bool Recording::tracks(Trace trace) const {
-  return trace.owner == name_ || trace.owner == Trace::parameter || (kind_ != Kind::tape && trace.owner > 0);
+  return kind_ != Kind::off &&
+         (trace.owner == name_ || trace.owner == Trace::parameter || (kind_ != Kind::tape && trace.owner > 0));
 }
 
-Index Recording::add_slot(const Slot& slot) {
-  slots_.push_back(slot);
-  gradients_.emplace_back();
-  return std::ssize(slots_) - 1;
-}
-
-Index Recording::slot_of(const Slot& tensor) {
-  if (tensor.origin.owner == name_) return tensor.origin.slot;
-  if (!tracks(tensor.origin)) {
-    require(tensor.origin.owner < name_ || tensor.origin.owner % 2 == 0,
-            "a tensor of shape {} left tiled or recompute without being returned, so its gradient would be lost; "
-            "return it, or pass it through stop_gradient",
-            tensor.shape);
+Index Recording::slot_of(Trace trace, const Shape& shape, DType dtype) {
+  if (trace.owner == name_) return trace.slot;
+  if (!tracks(trace)) {
+    require(trace.owner < name_ || trace.owner % 2 == 0,
+            "a tensor of shape {} left recompute without being returned, so its gradient would be lost; return it, or "
+            "pass it through stop_gradient",
+            shape);
     return untracked;
   }
-  const auto [entry, is_new] = imports_.try_emplace(tensor.origin, std::ssize(slots_));
-  if (is_new) add_slot(tensor);
+  const auto [entry, is_new] = imports_.try_emplace(trace, std::ssize(sums_));
+  if (is_new) sums_.push_back({shape, dtype});
   return entry->second;
 }
 
 std::vector<Index> Recording::slots_of(std::span<const Tensor> tensors) {
   std::vector<Index> slots;
-  slots.reserve(tensors.size());
-  for (const Tensor& x : tensors) {
+  for (std::size_t i = 0; i < tensors.size() && kind_ != Kind::off; ++i) {
+    const Tensor& x = tensors[i];
+    if (x.trace() == Trace{}) continue;
     require(x.trace().owner != Trace::gradient,
             "second derivatives are not supported: to use a gradient as a constant, pass it through stop_gradient");
-    slots.push_back(x.trace() == Trace{} ? untracked : slot_of({x.trace(), x.shape(), x.dtype()}));
+    const Index slot = slot_of(x.trace(), x.shape(), x.dtype());
+    if (slot == untracked) continue;
+    slots.resize(tensors.size(), untracked);
+    slots[i] = slot;
   }
   return slots;
 }
 
-Tensor Recording::leaf(const Tensor& x, Trace shown_as) {
-  const Trace own{name_, std::ssize(slots_)};
-  add_slot({shown_as == Trace{} ? own : shown_as, x.shape(), x.dtype()});
-  return x.traced(own);
+Tensor Recording::leaf(const Tensor& x) {
+  sums_.push_back({x.shape(), x.dtype()});
+  return x.traced({name_, std::ssize(sums_) - 1});
 }
 
-void Recording::add(Node node, std::span<Tensor> outputs) {
-  if (std::all_of(node.inputs.begin(), node.inputs.end(), [](Index slot) { return slot == untracked; })) return;
-  node.first_output = std::ssize(slots_);
-  node.outputs = std::ssize(outputs);
-  for (Tensor& output : outputs) {
-    if (output.defined() && is_float(output.dtype())) {
-      output = leaf(output);
-    } else {
-      add_slot({{name_, std::ssize(slots_)}, output.defined() ? output.shape() : Shape{}, DType::boolean});
-    }
+void Recording::add(std::string_view name, std::vector<Index> inputs, std::span<Tensor> outputs, GradientRule rule) {
+  if (inputs.empty()) return;
+  std::vector<Index> slots(outputs.size(), untracked);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!outputs[i].defined() || !is_float(outputs[i].dtype())) continue;
+    outputs[i] = leaf(outputs[i]);
+    slots[i] = outputs[i].trace().slot;
   }
-  if (kind_ == Kind::outline) node.rule = nullptr;
-  nodes_.push_back(std::move(node));
+  add({std::string(name), std::move(inputs), std::move(slots), std::move(rule)});
 }
 
-const Tensor& add_onto(Tensor& total, Tensor gradient) {
-  if (!gradient.defined()) return total;
-  if (!total.defined()) return total = std::move(gradient);
-  return total = kernels::accumulate(std::move(total).release(), std::move(gradient).release());
+void Recording::add(Node node) {
+  const std::lock_guard lock(*guard);
+  if (keeps_rules()) nodes_.push_back(std::move(node));
 }
 
-void Recording::unwind(std::size_t remaining) {
+void Recording::unwind() {
+  close();
   const Override paused(context().recording, nullptr);
-  for (; nodes_.size() > remaining; nodes_.pop_back()) {
+  for (std::vector<Tensor> grads; !nodes_.empty(); nodes_.pop_back(), grads.clear()) {
     const Node& node = nodes_.back();
-    const std::span<Tensor> grads = std::span(gradients_).subspan(node.first_output, node.outputs);
+    if (!node.rule) continue;
+    for (const Index slot : node.outputs) grads.push_back(slot == untracked ? Tensor{} : take_gradient(slot));
     if (std::none_of(grads.begin(), grads.end(), std::mem_fn(&Tensor::defined))) continue;
-    InputGradients inputs(*this, node.name, node.inputs);
+    InputGradients inputs(node.name, sums_, node.inputs);
     node.rule(grads, inputs);
-    std::fill(grads.begin(), grads.end(), Tensor{});
   }
 }
 

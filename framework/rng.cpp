@@ -19,11 +19,10 @@ Rng::Rng(std::uint64_t seed) {
 }
 
 void Rng::before_change() {
-  const Context& scopes = context();
-  require(created_ > scopes.isolated_at,
-          "Rng: drawing from a shared Rng inside tiled or recompute would not repeat; draw outside and pass the "
+  require(created_ > context().isolated_at,
+          "Rng: drawing from a shared Rng inside recompute or elementwise would not repeat; draw outside and pass the "
           "result in, or give recompute &rng as an argument");
-  if (scopes.probe) scopes.probe->before_draw(*this, created_);
+  Observer::tell(&Observer::drawing, *this, created_);
 }
 
 void Rng::set_state(const State& state) {

@@ -1,6 +1,7 @@
 #include "pairgrad/framework/tape.hpp"
 
 #include "pairgrad/framework/kernels/map.hpp"
+#include "pairgrad/framework/planner/deferred.hpp"
 #include "pairgrad/framework/recording.hpp"
 
 namespace pairgrad {
@@ -45,27 +46,27 @@ void Gradients::add(const Gradients& other, double weight) {
 }
 
 Tape::Tape() : recording_(std::make_shared<Recording>(Recording::Kind::tape)) {
-  require(!Recording::active(),
+  require(!Recording::current()->records(),
           "Tape: another tape is recording, and second derivatives are not supported; call its backward first, or "
           "pause it with NoGrad");
   context().recording = recording_;
-  Observer::tell_resumed();
+  Observer::tell(&Observer::resumed);
 }
 
-Tape::~Tape() { recording_->close(); }
+Tape::~Tape() { recording_->clear(); }
 
 Tensor Tape::watch(const Tensor& x) {
   require(!recording_->closed(), "watch: this tape has already run backward; open a new Tape");
   require(is_float(x.dtype()), "watch: the tensor is {}, but only float types have gradients", x.dtype());
   if (watched_.contains(x.trace())) return x;
-  Tensor watched = recording_->leaf(x);
+  Tensor watched = recording_->leaf(compute(x));
   const Index slot = watched.trace().slot;
   if (recording_->tracks(x.trace())) {
     // An intermediate result, whose gradient must also go on to where it came from.
     const auto pass_on = [](std::span<Tensor> grads, InputGradients& inputs) {
       for (const std::size_t input : {0, 1}) inputs.add(input, grads[0]);
     };
-    recording_->add({"watch", recording_->slots_of(std::array{x, watched}), pass_on}, {&watched, 1});
+    recording_->add("watch", recording_->slots_of(std::array{x, watched}), {&watched, 1}, pass_on);
   }
   watched_[watched.trace()] = slot;
   return watched;
@@ -81,24 +82,23 @@ Gradients Tape::backward(Tensor loss, const Tensor& cotangent) {
   require(!cotangent.defined() || cotangent.shape() == loss.shape(),
           "backward: the cotangent must have the output's shape, {}", loss.shape());
 
+  const Index root = recording_->slots_of({&loss, 1})[0];
+  compute_for_backward({&loss, 1});
   Gradients gradients;
   gradients.loss_ = loss.size() == 1 ? loss.item() : 0;
-  const Index root = recording_->slots_of({&loss, 1})[0];
   recording_->add_gradient(root, cotangent.defined()
                                      ? kernels::cast(cotangent, loss.dtype())
                                      : kernels::reshape(kernels::scalar(1, loss.dtype()), loss.shape()));
   loss = {};
-  // Moved out first, so that the tape is closed even if a rule throws.
-  Recording recorded = std::move(*recording_);
-  recording_->close();
-  Observer::tell_resumed();
-  recorded.unwind();
-  for (const auto& [parameter, slot] : recorded.imports()) {
-    if (Tensor gradient = recorded.take_gradient(slot); gradient.defined()) {
+  Observer::tell(&Observer::resumed);
+  recording_->unwind();
+  for (const auto& [parameter, slot] : recording_->imports()) {
+    if (Tensor gradient = recording_->take_gradient(slot); gradient.defined()) {
       gradients.by_parameter_[parameter.slot] = std::move(gradient);
     }
   }
-  for (const auto& [trace, slot] : watched_) gradients.by_input_[trace] = recorded.take_gradient(slot);
+  for (const auto& [trace, slot] : watched_) gradients.by_input_[trace] = recording_->take_gradient(slot);
+  recording_->clear();
   return gradients;
 }
 

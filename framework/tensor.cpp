@@ -11,7 +11,12 @@ Moment now() {
 }
 
 Tensor::Tensor(kernels::Array array) {
-  if (array.defined()) array_ = std::make_shared<const kernels::Array>(std::move(array));
+  if (array.defined()) value_ = std::make_shared<Value>(std::move(array));
+}
+
+Tensor compute(Tensor x) {
+  x.array();
+  return x;
 }
 
 double Tensor::item() const {
@@ -33,7 +38,7 @@ double Tensor::at(const Shape& position) const {
 
 kernels::Array Tensor::release() && {
   kernels::Array result = array_if_defined();
-  array_.reset();
+  value_.reset();
   return result;
 }
 

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <compare>
 #include <cstdint>
 #include <iosfwd>
 #include <memory>
+#include <mutex>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -28,6 +31,23 @@ struct Trace {
   friend auto operator<=>(const Trace&, const Trace&) = default;  // NOLINT(modernize-use-nullptr): a false alarm
 };
 
+struct Deferred;
+class Tensor;
+
+/// The numbers behind a tensor, or the operation that will give them.
+struct Value {
+  explicit Value(kernels::Array numbers) : array(std::move(numbers)) {}
+
+  kernels::Array array;  ///< Only its shape and type are set until `ready`.
+  std::atomic<bool> ready = true;
+  std::shared_ptr<Deferred> deferred{};
+  std::shared_ptr<std::recursive_mutex> guard{};  ///< Of the recording that deferred it, and so of `deferred`
+};
+
+/// Runs whatever these tensors still wait for. Reading a tensor does so too, so this is for timing.
+void compute(std::span<const Tensor> tensors);
+Tensor compute(Tensor x);
+
 /// An immutable array of numbers. Copies are cheap and share their memory.
 class Tensor {
  public:
@@ -36,12 +56,12 @@ class Tensor {
   /// Wraps a kernel's result.
   Tensor(kernels::Array array);
 
-  bool defined() const { return array_ != nullptr; }
-  const Shape& shape() const { return array().shape; }
+  bool defined() const { return value_ != nullptr; }
+  const Shape& shape() const { return value().array.shape; }
   int rank() const { return shape().rank(); }
   /// The number of elements.
   Index size() const { return shape().elements(); }
-  DType dtype() const { return array().dtype; }
+  DType dtype() const { return value().array.dtype; }
 
   /// The value of a tensor with one element.
   double item() const;
@@ -57,14 +77,23 @@ class Tensor {
 
   // For the authors of kernels and tapes.
 
-  /// The memory and its layout. Throws if the tensor is undefined.
-  const kernels::Array& array() const {
+  explicit Tensor(std::shared_ptr<Value> value) : value_(std::move(value)) {}
+  /// Throws if the tensor is undefined.
+  Value& value() const { return *shared_value(); }
+  const std::shared_ptr<Value>& shared_value() const {
     require(defined(), "an undefined (default-constructed) tensor was given where a value is needed");
-    return *array_;
+    return value_;
+  }
+  bool is_deferred() const { return defined() && !value_->ready.load(std::memory_order_acquire); }
+
+  /// The memory and its layout, computed now if need be.
+  const kernels::Array& array() const {
+    if (is_deferred()) compute({this, 1});
+    return value().array;
   }
   operator const kernels::Array&() const { return array(); }
   /// The same, but an undefined tensor gives an undefined array.
-  kernels::Array array_if_defined() const { return defined() ? *array_ : kernels::Array{}; }
+  kernels::Array array_if_defined() const { return defined() ? array() : kernels::Array{}; }
   /// The same, giving up this handle, so that a kernel may write over memory that nothing else holds.
   kernels::Array release() &&;
 
@@ -77,7 +106,7 @@ class Tensor {
   }
 
  private:
-  std::shared_ptr<const kernels::Array> array_;
+  std::shared_ptr<Value> value_;
   Trace trace_;
 };
 

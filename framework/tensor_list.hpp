@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <tuple>
 #include <type_traits>
 #include <vector>
@@ -8,6 +9,9 @@
 
 // A function given to tiled, recompute or gradcheck returns a tensor, or a pair, tuple, array or vector of them.
 namespace pairgrad::detail {
+
+/// Such a function, with its tensors in lists.
+using ListFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
 template <class Result>
 std::vector<Tensor> to_list(Result result) {

@@ -18,7 +18,7 @@ Tensor GatedAttention::operator()(const Tensor& query, const Tensor& memory, con
   const Tensor k = heads_first(source, key_w);
   const Tensor v = heads_first(source, value_w);
   Tensor attended = transpose(attention(q, k, v, bias, mask), -3, -2);
-  if (gating_w.defined()) attended = gated(attended, linear(query, gating_w, gating_b));
+  if (gating_w.defined()) attended *= sigmoid(linear(query, gating_w, gating_b));
   return linear(attended, output_w, output_b, 2);
 }
 

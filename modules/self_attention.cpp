@@ -33,7 +33,7 @@ Tensor SelfAttention::operator()(const Tensor& x, const Tensor& mask, Rng* rng) 
   const Tensor k = heads_first(key);
   const Tensor v = heads_first(value);
   const Tensor attended = reshape(transpose(attention(q, k, v, {}, visible, kept), -3, -2), x.shape());
-  return fc(gate ? gated(attended, (*gate)(x)) : attended);
+  return fc(gate ? attended * sigmoid((*gate)(x)) : attended);
 }
 
 SelfAttention::SelfAttention(const SelfAttentionOptions& chosen, Rng& rng)

@@ -1,8 +1,5 @@
 #include "pairgrad/modules/transition.hpp"
 
-#include "pairgrad/framework/recompute.hpp"
-#include "pairgrad/framework/tiled.hpp"
-
 namespace pairgrad {
 
 Transition::Transition(const TransitionOptions& options, Rng& rng)
@@ -18,8 +15,6 @@ void Transition::visit(Visitor& v) {
   v("transition2", transition2);
 }
 
-Tensor Transition::operator()(const Tensor& x) const { return tiled(lean(&Transition::update, *this), x); }
-
-Tensor Transition::update(const Tensor& rows) const { return transition2(relu(transition1(input_layer_norm(rows)))); }
+Tensor Transition::operator()(const Tensor& x) const { return transition2(relu(transition1(input_layer_norm(x)))); }
 
 }  // namespace pairgrad

@@ -20,9 +20,6 @@ struct Transition {
   Transition(const TransitionOptions& options, Rng& rng);
   void visit(Visitor& v);
   Tensor operator()(const Tensor& x) const;
-
- private:
-  Tensor update(const Tensor& rows) const;
 };
 
 }  // namespace pairgrad

@@ -2,42 +2,21 @@
 
 #include <cmath>
 
-#include "pairgrad/framework/recompute.hpp"
-#include "pairgrad/framework/tiled.hpp"
 #include "pairgrad/modules/pair_inputs.hpp"
 
 namespace pairgrad {
 namespace {
-
 constexpr std::string_view name = "TriangleAttention";
-
-// rows [R, N, c], mask [R, N, 1]
-Tensor attend(const GatedAttention& attention, const Tensor& bias, const Tensor& rows, const Tensor& mask) {
-  return attention(rows, rows, mask.defined() ? unsqueeze(transpose(mask), 1) : mask, bias);
 }
-
-}  // namespace
 
 Tensor TriangleAttention::operator()(const Tensor& pair, const Tensor& mask) const {
-  const Tensor pair_mask = checked_pair_mask(name, pair, options.channels, mask);
+  const Tensor present = checked_pair_mask(name, pair, options.channels, mask);
   if (pair.size() == 0) return pair;
-  const auto oriented = [&](const Tensor& x) {
-    return options.node == Node::ending && x.defined() ? transpose(x, -3, -2) : x;
-  };
-  return oriented(along_rows(oriented(pair), oriented(pair_mask)));
-}
-
-Tensor TriangleAttention::along_rows(const Tensor& pair, const Tensor& mask) const {
-  if (pair.rank() > 3) {  // All rows of a tile share one bias, so the samples of a batch go one by one.
-    std::vector<Tensor> samples = chunk(pair, pair.shape()[0]);
-    for (Index i = 0; i < std::ssize(samples); ++i) {
-      samples[i] = along_rows(squeeze(samples[i], 0), mask.defined() ? select(mask, 0, i) : mask);
-    }
-    return stack(samples);
-  }
-  const Tensor x = query_norm(pair);
-  const Tensor bias = contiguous(einsum("qkc,ch->hqk", x, feat_2d_weights));
-  return tiled<2>(lean(attend, attention, bias), x, mask);
+  const auto oriented = [&](const Tensor& x) { return options.node == Node::ending ? transpose(x, -3, -2) : x; };
+  const Tensor x = query_norm(oriented(pair));
+  const Tensor bias = unsqueeze(einsum("...qkc,ch->...hqk", x, feat_2d_weights), -4);
+  const Tensor keys = present.defined() ? unsqueeze(transpose(oriented(present)), -2) : present;
+  return oriented(attention(x, x, keys, bias));
 }
 
 TriangleAttention::TriangleAttention(const TriangleAttentionOptions& chosen, Rng& rng)

@@ -25,9 +25,6 @@ struct TriangleAttention {
   TriangleAttention(const TriangleAttentionOptions& chosen, Rng& rng);
   void visit(Visitor& v);
   Tensor operator()(const Tensor& pair, const Tensor& mask = {}) const;
-
- private:
-  Tensor along_rows(const Tensor& pair, const Tensor& mask) const;
 };
 
 }  // namespace pairgrad

@@ -1,7 +1,5 @@
 #include "pairgrad/modules/triangle_multiplication.hpp"
 
-#include "pairgrad/framework/recompute.hpp"
-#include "pairgrad/framework/tiled.hpp"
 #include "pairgrad/modules/pair_inputs.hpp"
 
 namespace pairgrad {
@@ -10,21 +8,16 @@ constexpr std::string_view name = "TriangleMultiplication";
 }
 
 Tensor TriangleMultiplication::operator()(const Tensor& pair, const Tensor& mask) const {
-  const Tensor pair_mask = checked_pair_mask(name, pair, options.channels, mask);
+  const Tensor present = checked_pair_mask(name, pair, options.channels, mask);
   const Tensor x = input_norm(pair);
-  const std::vector<Tensor> edges = tiled(lean(&TriangleMultiplication::left_and_right, *this), x, pair_mask);
+  const auto edges = [&](int side) {
+    const Tensor all = sigmoid(gates[side](x)) * projections[side](x);
+    return present.defined() ? present * all : all;
+  };
+  const std::vector<Tensor> a_and_b = options.fused ? chunk(edges(0), 2, -1) : std::vector{edges(0), edges(1)};
   const Tensor triangles =
-      einsum(options.direction == Direction::outgoing ? "...ikc,...jkc->...ijc" : "...kjc,...kic->...ijc", edges);
-  return tiled(lean(&TriangleMultiplication::gated_output, *this), x, triangles);
-}
-
-std::vector<Tensor> TriangleMultiplication::left_and_right(const Tensor& x, const Tensor& mask) const {
-  const auto edges = [&](int side) { return gated(projections[side](x), gates[side](x), mask); };
-  return options.fused ? chunk(edges(0), 2, -1) : std::vector{edges(0), edges(1)};
-}
-
-Tensor TriangleMultiplication::gated_output(const Tensor& x, const Tensor& triangles) const {
-  return gated(output_projection(center_norm(triangles)), gating_linear(x));
+      einsum(options.direction == Direction::outgoing ? "...ikc,...jkc->...ijc" : "...kjc,...kic->...ijc", a_and_b);
+  return sigmoid(gating_linear(x)) * output_projection(center_norm(triangles));
 }
 
 TriangleMultiplication::TriangleMultiplication(const TriangleMultiplicationOptions& chosen, Rng& rng)

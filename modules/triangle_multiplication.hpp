@@ -29,10 +29,6 @@ struct TriangleMultiplication {
   TriangleMultiplication(const TriangleMultiplicationOptions& chosen, Rng& rng);
   void visit(Visitor& v);
   Tensor operator()(const Tensor& pair, const Tensor& mask = {}) const;
-
- private:
-  std::vector<Tensor> left_and_right(const Tensor& x, const Tensor& mask) const;
-  Tensor gated_output(const Tensor& x, const Tensor& triangles) const;
 };
 
 }  // namespace pairgrad

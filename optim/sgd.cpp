@@ -18,6 +18,7 @@ void SGD::update(Slot& slot, const Tensor& gradient, double rate) const {
   Tensor& velocity = slot.moments[0];
   velocity = options_.momentum * velocity + (gradient + options_.weight_decay * slot.value);
   slot.value -= rate * velocity;
+  compute(std::array{velocity, slot.value});
 }
 
 }  // namespace pairgrad

@@ -15,63 +15,43 @@ std::string as_label(std::string_view text) {
   return label;
 }
 
-// Each tensor is drawn as the operation that made it, and goes by its trace.
+// Each tensor is drawn as the operation that made it, and goes by its slot.
 class Drawing {
  public:
-  explicit Drawing(const Members& module) {
+  Drawing(const Recording& recording, const Members& module) : recording_(recording) {
+    std::map<Index, std::string> paths;
     for (const Member& member : module) {
-      if (member.parameter) paths_.try_emplace(member.parameter->identity(), member.path);
+      if (member.parameter) paths.try_emplace(member.parameter->identity(), member.path);
     }
-  }
-
-  void draw(const Recording& recording, std::size_t count) {
-    for (const Recording::Node& node : std::span(recording.nodes()).first(count)) {
-      for (const Index input : node.inputs) declare_if_leaf(recording, input);
-      if (node.inside) {
-        nodes_ += fmt::format("subgraph cluster_{} {{\nlabel=\"{}\"\n", clusters_++, as_label(node.name));
-        draw(*node.inside->recording, node.inside->nodes);
-        nodes_ += "}\n";
-      }
-      for (Index i = 0; i < node.outputs; ++i) {
-        const Recording::Slot& output = recording.slot(node.first_output + i);
-        nodes_ += declaration(output, node.name, "box");
-        if (node.inside) {
-          connect(*node.inside->recording, node.inside->results[i], output);
-        } else {
-          for (const Index input : node.inputs) connect(recording, input, output);
+    for (const auto& [parameter, slot] : recording.imports()) {
+      declare(slot, paths.try_emplace(parameter.slot, "parameter").first->second, "plain");
+    }
+    // A region's node only repeats results that were drawn at their calls.
+    for (const Recording::Node& node : recording.nodes()) {
+      for (const Index output : node.outputs) {
+        if (output == untracked || !declare(output, node.name, "box")) continue;
+        for (const Index input : node.inputs) {
+          if (input == untracked) continue;
+          declare(input, "input", "ellipse");
+          edges_ += fmt::format("{} -> {}\n", input, output);
         }
       }
     }
   }
 
-  std::string text() const { return "digraph tape {\n" + leaves_ + nodes_ + edges_ + "}\n"; }
+  std::string text() const { return "digraph tape {\n" + nodes_ + edges_ + "}\n"; }
 
  private:
-  static std::string name_of(const Recording::Slot& slot) {
-    return fmt::format("\"{} {}\"", slot.origin.owner, slot.origin.slot);
+  bool declare(Index slot, std::string_view title, std::string_view outline) {
+    if (!declared_.insert(slot).second) return false;
+    nodes_ +=
+        fmt::format("{} [label=\"{}\\n{}\" shape={}]\n", slot, as_label(title), recording_.slot(slot).shape, outline);
+    return true;
   }
 
-  std::string declaration(const Recording::Slot& slot, std::string_view title, std::string_view outline) {
-    declared_.insert(slot.origin);
-    return fmt::format("{} [label=\"{}\\n{}\" shape={}]\n", name_of(slot), as_label(title), slot.shape, outline);
-  }
-
-  void declare_if_leaf(const Recording& recording, Index slot) {
-    if (slot == Recording::untracked || declared_.contains(recording.slot(slot).origin)) return;
-    const Recording::Slot& leaf = recording.slot(slot);
-    leaves_ += leaf.origin.owner == Trace::parameter
-                   ? declaration(leaf, paths_.try_emplace(leaf.origin.slot, "parameter").first->second, "plain")
-                   : declaration(leaf, "input", "ellipse");
-  }
-
-  void connect(const Recording& recording, Index from, const Recording::Slot& to) {
-    if (from != Recording::untracked) edges_ += fmt::format("{} -> {}\n", name_of(recording.slot(from)), name_of(to));
-  }
-
-  std::map<Index, std::string> paths_;
-  std::set<Trace> declared_;
-  std::string leaves_, nodes_, edges_;
-  int clusters_ = 0;
+  const Recording& recording_;
+  std::set<Index> declared_;
+  std::string nodes_, edges_;
 };
 
 }  // namespace
@@ -98,9 +78,7 @@ std::string summary(const Members& module) {
 
 std::string graphviz(const Tape& tape, const Members& module) {
   require(!tape.recording().closed(), "graphviz: backward has emptied this tape; draw it before calling backward");
-  Drawing drawing(module);
-  drawing.draw(tape.recording(), tape.recording().nodes().size());
-  return drawing.text();
+  return Drawing(tape.recording(), module).text();
 }
 
 }  // namespace pairgrad

@@ -17,7 +17,7 @@ std::ostream& operator<<(std::ostream& out, const M& module) {
 }
 
 /// What the tape has recorded so far, in Graphviz's DOT language; call it before `backward`. With the module,
-/// parameters get their paths. `tiled` and `recompute` are drawn as boxes, the former showing its first tile.
+/// parameters get their paths. A `recompute` is drawn as one operation.
 std::string graphviz(const Tape& tape, const Members& module = {});
 
 }  // namespace pairgrad

@@ -11,7 +11,7 @@ namespace pairgrad::detail {
 
 /// A function under gradcheck, as a repeatable float64 function of its inputs and of every parameter that it reads.
 /// The real parameters are never touched: while this lives, their values are substituted on use.
-class Experiment final : Probe {
+class Experiment final : Observer {
  public:
   struct Variable {
     Tensor value;
@@ -20,7 +20,7 @@ class Experiment final : Probe {
     Tensor gradient{};  ///< Undefined if the backward pass gave none
   };
 
-  Experiment(TileFunction function, const std::vector<Tensor>& inputs, const GradcheckOptions& options);
+  Experiment(ListFunction function, const std::vector<Tensor>& inputs, const GradcheckOptions& options);
 
   /// The inputs, then the parameters.
   std::deque<Variable> variables;
@@ -38,24 +38,22 @@ class Experiment final : Probe {
   double random_weight();
 
  private:
-  Tensor substitute(Index identity, const Tensor& value, bool frozen) override;
-  void before_draw(Rng& rng, Moment created) override;
-  void before_tiling(const TileFunction& function, const std::vector<Tensor>& rows) override;
+  void reading(const Parameter& parameter, Tensor& value) override;
+  void drawing(Rng& rng, Moment created) override;
   std::vector<Tensor> input_values() const;
   Tensor run(const std::vector<Tensor>& inputs);
 
-  TileFunction function_;
+  ListFunction function_;
   std::size_t inputs_;
   bool random_parameters_;
   std::vector<double> cotangent_;
-  bool checks_tiles_ = false;
   std::mutex mutex_;
   Moment began_ = now();
   Rng rng_;
   std::uint64_t parameter_seed_;
   std::map<Rng*, Rng::State> borrowed_rngs_;
   NoGrad outer_tape_paused_;
-  Override<Probe*> installed_{context().probe, this};
+  Override<DType> widened_{context().least_float, DType::float64};
 };
 
 }  // namespace pairgrad::detail

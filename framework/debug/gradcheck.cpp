@@ -188,7 +188,7 @@ std::string describe(const GradcheckReport::Row& row) {
 
 }  // namespace
 
-GradcheckReport detail::gradcheck(const TileFunction& function, const std::vector<Tensor>& inputs,
+GradcheckReport detail::gradcheck(const ListFunction& function, const std::vector<Tensor>& inputs,
                                   const std::optional<Members>& module, const GradcheckOptions& options) {
   require(options.tolerance >= 0, "gradcheck: the tolerance must not be negative, but is {}", options.tolerance);
   Experiment experiment(function, inputs, options);

@@ -54,9 +54,8 @@ std::ostream& operator<<(std::ostream& out, const GradcheckReport& report);
 namespace detail {
 
 /// `inputs` has a place for each argument, undefined unless the argument is a tensor.
-GradcheckReport gradcheck(const std::function<std::vector<Tensor>(const std::vector<Tensor>&)>& function,
-                          const std::vector<Tensor>& inputs, const std::optional<Members>& module,
-                          const GradcheckOptions& options);
+GradcheckReport gradcheck(const ListFunction& function, const std::vector<Tensor>& inputs,
+                          const std::optional<Members>& module, const GradcheckOptions& options);
 
 inline Tensor if_tensor(const Tensor& argument) { return argument; }
 Tensor if_tensor(const auto& /*argument*/) { return {}; }

@@ -49,9 +49,8 @@ void FiniteCheck::finished(std::string_view operation, bool backward, const Tens
   if (!result.defined()) return;
   for (Index i = 0; const double value : result.to_vector()) {
     if (!std::isfinite(value)) {
-      fail("{}: its {} {} is the first to hold {}, at {}{}", operation, backward ? "gradient" : "result",
-           result.shape(), std::isnan(value) ? "a NaN" : "an infinity", unravel(i, result.shape()),
-           context().in_tile ? " of a tile" : "");
+      fail("{}: its {} {} is the first to hold {}, at {}", operation, backward ? "gradient" : "result", result.shape(),
+           std::isnan(value) ? "a NaN" : "an infinity", unravel(i, result.shape()));
     }
     ++i;
   }

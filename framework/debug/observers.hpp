@@ -9,7 +9,7 @@
 
 namespace pairgrad {
 
-/// While it lives, times the operations of this thread and of the tiles that it starts. It prints as a table.
+/// While it lives, times the operations that this thread runs, and their tiles on other threads. It prints as a table.
 /// An operation is charged the time since the one before it on its thread, and the threads' times add up.
 class Profile final : Observer {
  public:
@@ -36,6 +36,8 @@ std::ostream& operator<<(std::ostream& out, const Profile& profile);
 /// While it lives, the first operation whose result or gradient holds a NaN or an infinity throws, giving its name.
 class FiniteCheck final : Observer {
   void finished(std::string_view operation, bool backward, const Tensor& result) override;
+
+  AtOnce at_once_;
 };
 
 }  // namespace pairgrad

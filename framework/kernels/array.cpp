@@ -30,12 +30,15 @@ Array empty(const Shape& shape, DType dtype) {
   return {allocate(shape.elements() * size_of(dtype)), shape, row_major_strides(shape), dtype};
 }
 
+Array empty_in_order(const Shape& shape, DType dtype, const Axes& order) {
+  return order.rank() == 0 ? empty(shape, dtype) : permute(empty(permuted(shape, order), dtype), inverse(order));
+}
+
 Array empty_in_order_of(const Array& like, const Shape& shape) {
   for (int axis = 0; axis < like.rank(); ++axis) {
     if (like.strides[axis] == 0 && like.shape[axis] > 1) return empty(shape, like.dtype);
   }
-  const Axes order = memory_order(like);
-  return permute(empty(permuted(shape, order), like.dtype), inverse(order));
+  return empty_in_order(shape, like.dtype, memory_order(like));
 }
 
 Array zeros(const Shape& shape, DType dtype) {
@@ -156,7 +159,7 @@ Array cast(const Array& x, DType dtype) {
 Array accumulate(Array a, Array b) {
   if (!is_writable(a)) std::swap(a, b);
   Array sum = is_writable(a) ? a : empty(a.shape, a.dtype);
-  map_into(sum, std::plus<>{}, a, b);
+  map_into<true>(sum, std::plus<>{}, a, b);
   return sum;
 }
 

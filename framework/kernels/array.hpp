@@ -28,6 +28,8 @@ struct Array {
 
 /// A new row-major array, uninitialised.
 Array empty(const Shape& shape, DType dtype);
+/// The same, with its axes lying in memory in the given order, outermost first. An empty order is row-major.
+Array empty_in_order(const Shape& shape, DType dtype, const Axes& order);
 /// The same, with its axes in the order in which `like`'s lie in memory.
 Array empty_in_order_of(const Array& like, const Shape& shape);
 /// A new row-major array of zeros.
@@ -61,7 +63,7 @@ Array cast(const Array& x, DType dtype);
 /// Writes `from` over `to`, which has the same shape, converting the type.
 void copy(const Array& from, const Array& to);
 
-/// a + b for two arrays of one shape and float type. Writes over either if it is writable.
+/// a + b for two arrays of one shape and type, not bool. Writes over either if it is writable.
 Array accumulate(Array a, Array b);
 
 }  // namespace pairgrad::kernels

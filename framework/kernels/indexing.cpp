@@ -6,14 +6,13 @@
 
 namespace pairgrad::kernels {
 
-Array checked_indices(std::string_view operation, const Array& indices, Index count) {
+void check_indices(std::string_view operation, const Array& indices, Index count) {
   require(indices.dtype == DType::int64, "{}: indices are {}, but must be int64; convert them with cast", operation,
           indices.dtype);
-  Array dense = contiguous(indices);
+  const Array dense = contiguous(indices);
   for (const Index index : std::span(dense.data<Index>(), dense.size())) {
     require(index >= 0 && index < count, "{}: index {} is outside [0, {})", operation, index, count);
   }
-  return dense;
 }
 
 Array gather(const Array& x, const Array& indices) {

@@ -5,8 +5,8 @@
 // Arrays here are contiguous, and indices are int64.
 namespace pairgrad::kernels {
 
-/// Any array as contiguous indices. Throws, naming `operation`, unless it is int64 and within [0, count).
-Array checked_indices(std::string_view operation, const Array& indices, Index count);
+/// Throws, naming `operation`, unless the array, which may be strided, is int64 and within [0, count).
+void check_indices(std::string_view operation, const Array& indices, Index count);
 
 /// x [outer, count, inner], indices [n] -> [outer, n, inner]
 Array gather(const Array& x, const Array& indices);

@@ -81,20 +81,20 @@ template <class T>
 
 }  // namespace
 
-Normalized layer_norm(const Array& x, const Array& scale, const Array& offset, double epsilon) {
+Array layer_norm(const Array& x, const Array& scale, const Array& offset, double epsilon, const Array& out) {
   const Index c = x.shape[-1];
   const Index rows = x.size() / c;
-  Normalized result{empty(x.shape, x.dtype), empty({rows, 2}, x.dtype)};
+  Array moments = empty({rows, 2}, x.dtype);
   with_float_type(x.dtype, [&]<class T>() {
     parallel_pieces(rows, rows_per_task(c), [&](Index first, Index end) {
       constexpr Index together = 16;
       for (Index i = first; i < end; i += together) {
         normalize(x.data<T>() + i * c, scale.data<T>(), offset.data<T>(), static_cast<T>(epsilon),
-                  std::min(together, end - i), c, result.out.data<T>() + i * c, result.moments.data<Moments<T>>() + i);
+                  std::min(together, end - i), c, out.data<T>() + i * c, moments.data<Moments<T>>() + i);
       }
     });
   });
-  return result;
+  return moments;
 }
 
 LayerNormGradients layer_norm_backward(const Array& grad, const Array& x, const Array& scale, const Array& moments) {

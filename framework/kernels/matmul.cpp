@@ -58,19 +58,23 @@ Array as_matrices(const Array& x) {
 }
 
 Array matmul(const Array& a, const Array& b, Array start) {
-  const Shape batch = broadcast_shapes("matmul", a.shape.before(-2), b.shape.before(-2));
-  const Shape shape = batch + Shape{a.shape[-2], b.shape[-1]};
-  if (start.defined() && (start.rank() == 0 || start.strides[-1] != 1 || start.shape[-1] != shape[-1])) {
-    start = contiguous(broadcast(start, shape));
-  }
-  const bool in_place = start.defined() && start.shape == shape && is_writable(start);
-  Array out = in_place ? start : empty(shape, a.dtype);
-  if (out.size() == 0) return out;
-  const auto batched = [&](const Array& x) { return broadcast(x, batch + x.shape.from(-2)); };
-  with_float_type(a.dtype, [&]<class T>() {
-    multiply_all<T>(batched(a), batched(b), out, start.defined() ? broadcast(start, shape) : start);
-  });
+  const Shape shape =
+      broadcast_shapes("matmul", a.shape.before(-2), b.shape.before(-2)) + Shape{a.shape[-2], b.shape[-1]};
+  Array out = start.shape == shape && is_writable(start) ? start : empty(shape, a.dtype);
+  matmul_into(out, a, b, std::move(start));
   return out;
+}
+
+void matmul_into(const Array& out, const Array& a, const Array& b, Array start) {
+  if (out.size() == 0) return;
+  if (start.defined() &&
+      (start.rank() == 0 || (start.strides[-1] != 1 && out.shape[-1] > 1) || start.shape[-1] != out.shape[-1])) {
+    start = contiguous(broadcast(start, out.shape));
+  }
+  const auto batched = [&](const Array& x) { return broadcast(x, out.shape.before(-2) + x.shape.from(-2)); };
+  with_float_type(a.dtype, [&]<class T>() {
+    multiply_all<T>(batched(a), batched(b), out, start.defined() ? broadcast(start, out.shape) : start);
+  });
 }
 
 }  // namespace pairgrad::kernels

@@ -14,4 +14,7 @@ Array as_matrices(const Array& x);
 /// broadcasts to the result. A writable `start` is written over.
 Array matmul(const Array& a, const Array& b, Array start = {});
 
+/// The same into `out`, whose rows are dense.
+void matmul_into(const Array& out, const Array& a, const Array& b, Array start = {});
+
 }  // namespace pairgrad::kernels

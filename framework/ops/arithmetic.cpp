@@ -1,12 +1,13 @@
 #include "pairgrad/framework/ops/arithmetic.hpp"
 
-#include "pairgrad/framework/kernels/map.hpp"
 #include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/record.hpp"
+#include "pairgrad/framework/ops/mapping.hpp"
 
 namespace pairgrad {
 namespace {
 
+using detail::map_over;
+using detail::map_result;
 using kernels::Array;
 using kernels::choose;
 using kernels::indicator;
@@ -16,22 +17,48 @@ using kernels::sum_to;
 constexpr bool integers_too = true;
 
 // Both operands in one type, no narrower than `least`.
-std::array<Tensor, 2> promoted(std::string_view name, const Operand& left, const Operand& right,
-                               DType least = DType::int64) {
-  broadcast_shapes(name, left.tensor().shape(), right.tensor().shape());
-  const DType dtype = std::max({least, left.least_dtype(), right.least_dtype()});
-  return {cast(left.tensor(), dtype), cast(right.tensor(), dtype)};
+struct Operands {
+  std::array<Tensor, 2> tensors;
+  Shape shape;
+
+  Operands(std::string_view name, const Operand& left, const Operand& right, DType least = DType::int64)
+      : shape(broadcast_shapes(name, left.tensor().shape(), right.tensor().shape())) {
+    const DType dtype = std::max({least, left.least_dtype(), right.least_dtype()});
+    tensors = {left.as(dtype), right.as(dtype)};
+  }
+};
+
+// `d_left` and `d_right` take the gradient and the call, and give a gradient in the result's shape.
+template <bool Integers, class Forward, class DLeft, class DRight>
+Tensor binary(const char* name, const Operands& operands, Forward forward, Reads reads, DLeft d_left, DRight d_right) {
+  return operate({.name = name,
+                  .axes = element_wise,
+                  .shape = operands.shape,
+                  .dtype = operands.tensors[0].dtype(),
+                  .forward = [=](Call& call) { return map_result<Integers>(call, forward, call[0], call[1]); },
+                  .reads = reads,
+                  .backward =
+                      [=](Array grad, const Call& call, InputGradients& inputs) {
+                        if (inputs.wanted(1)) {
+                          Array own = inputs.wanted(0) ? grad : std::exchange(grad, {});
+                          inputs.add(1, sum_to(d_right(std::move(own), call), inputs.shape(1)));
+                        }
+                        if (inputs.wanted(0)) inputs.add(0, sum_to(d_left(std::move(grad), call), inputs.shape(0)));
+                      }},
+                 operands.tensors);
 }
 
-// `d_left` and `d_right` take the gradient and both operands.
-template <bool Integers, class Forward, class DLeft, class DRight>
-Tensor binary(std::string_view name, const Operand& left, const Operand& right, Forward forward, DLeft d_left,
-              DRight d_right) {
-  const auto [a, b] = promoted(name, left, right, Integers ? DType::int64 : DType::float32);
-  return record(name, map<Integers>(forward, a, b), {a, b}, [=, a = a, b = b](const Tensor& grad, auto& inputs) {
-    if (inputs.wanted(0)) inputs.add(0, sum_to(map(d_left, grad, a, b), a.shape()));
-    if (inputs.wanted(1)) inputs.add(1, sum_to(map(d_right, grad, a, b), b.shape()));
-  });
+// Three kinds of derivative: 1, a function of the gradient and one operand, and a function of it and both.
+constexpr auto unchanged = [](Array grad, const Call& /*call*/) { return grad; };
+
+template <std::size_t Input, class F>
+auto with_operand(F f) {
+  return [=](Array grad, const Call& call) { return map_over(f, std::move(grad), call[Input]); };
+}
+
+template <class F>
+auto with_both(F f) {
+  return [=](Array grad, const Call& call) { return map_over(f, std::move(grad), call[0], call[1]); };
 }
 
 // The gradient's share for `a`, which wins where `beats(a, b)`.
@@ -41,16 +68,19 @@ auto winners_share(Beats beats) {
 }
 
 template <class Forward, class Beats>
-Tensor extreme(std::string_view name, const Operand& left, const Operand& right, Forward forward, Beats beats) {
-  return binary<integers_too>(name, left, right, forward, winners_share(beats),
-                              [=](auto grad, auto a, auto b) { return winners_share(beats)(grad, b, a); });
+Tensor extreme(const char* name, const Operand& left, const Operand& right, Forward forward, Beats beats) {
+  return binary<integers_too>(name, {name, left, right}, forward, {0b11}, with_both(winners_share(beats)),
+                              with_both([=](auto grad, auto a, auto b) { return winners_share(beats)(grad, b, a); }));
 }
 
 template <class Holds>
-Tensor compare(std::string_view name, const Operand& left, const Operand& right, Holds holds) {
-  const auto [a, b] = promoted(name, left, right);
-  return kernels::cast(map<integers_too>([=]<class V>(V x, V y) { return indicator<V>(holds(x, y)); }, a, b),
-                       DType::boolean);
+Tensor compare(const char* name, const Operand& left, const Operand& right, Holds holds) {
+  const Operands operands(name, left, right);
+  const auto forward = [=](Call& call) {
+    const auto test = [=]<class V>(V x, V y) { return indicator<V>(holds(x, y)); };
+    return kernels::cast(map<integers_too>(test, call[0], call[1]), DType::boolean);
+  };
+  return operate({name, element_wise, operands.shape, DType::boolean, forward}, operands.tensors);
 }
 
 constexpr auto power = [](auto base, auto exponent) {
@@ -60,50 +90,37 @@ constexpr auto power = [](auto base, auto exponent) {
 }  // namespace
 
 Tensor operator+(const Operand& left, const Operand& right) {
-  const auto [a, b] = promoted("add", left, right);
-  return record("add", map<integers_too>(std::plus<>{}, a, b), {a, b},
-                [shapes = std::array{a.shape(), b.shape()}](const Tensor& grad, auto& inputs) {
-                  if (inputs.wanted(0)) inputs.add(0, sum_to(grad, shapes[0]));
-                  if (inputs.wanted(1)) inputs.add(1, sum_to(grad, shapes[1]));
-                });
+  return binary<integers_too>("add", {"add", left, right}, std::plus<>{}, {}, unchanged, unchanged);
 }
 
 Tensor operator-(const Operand& left, const Operand& right) {
-  const auto [a, b] = promoted("subtract", left, right);
-  return record("subtract", map<integers_too>(std::minus<>{}, a, b), {a, b},
-                [shapes = std::array{a.shape(), b.shape()}](const Tensor& grad, auto& inputs) {
-                  if (inputs.wanted(0)) inputs.add(0, sum_to(grad, shapes[0]));
-                  if (inputs.wanted(1)) inputs.add(1, map(std::negate<>{}, sum_to(grad, shapes[1])));
-                });
+  return binary<integers_too>("subtract", {"subtract", left, right}, std::minus<>{}, {}, unchanged,
+                              [](Array grad, const Call&) { return map_over(std::negate<>{}, std::move(grad)); });
 }
 
 Tensor operator*(const Operand& left, const Operand& right) {
-  const auto [a, b] = promoted("multiply", left, right);
-  // A factor is kept only if the other one needs a gradient, so that masking holds on to nothing large.
-  const std::array partners{is_tracked(a) ? b : Tensor{}, is_tracked(b) ? a : Tensor{}};
-  return record("multiply", map<integers_too>(std::multiplies<>{}, a, b), {a, b},
-                [partners, shapes = std::array{a.shape(), b.shape()}](const Tensor& grad, auto& inputs) {
-                  for (const std::size_t i : {0, 1}) {
-                    if (inputs.wanted(i)) inputs.add(i, sum_to(map(std::multiplies<>{}, grad, partners[i]), shapes[i]));
-                  }
-                });
+  const Operands factors("multiply", left, right);
+  return binary<integers_too>("multiply", factors, std::multiplies<>{},
+                              partners_of(factors.tensors[0], factors.tensors[1]), with_operand<1>(std::multiplies<>{}),
+                              with_operand<0>(std::multiplies<>{}));
 }
 
 Tensor operator/(const Operand& left, const Operand& right) {
-  return binary<false>(
-      "divide", left, right, std::divides<>{}, [](auto grad, auto /*a*/, auto b) { return grad / b; },
-      [](auto grad, auto a, auto b) { return -grad * (a / b / b); });
+  const Operands operands("divide", left, right, DType::float32);
+  return binary<false>("divide", operands, std::divides<>{}, {is_tracked(operands.tensors[1]) ? 0b11U : 0b10U},
+                       with_operand<1>(std::divides<>{}),
+                       with_both([](auto grad, auto a, auto b) { return -grad * (a / b / b); }));
 }
 
 Tensor operator-(const Tensor& x) { return x * -1; }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
   return binary<false>(
-      "pow", base, exponent, power,
-      []<class V>(V grad, V a, V b) { return choose(b == V(0), V(0), grad * b * power(a, b - V(1))); },
-      []<class V>(V grad, V a, V b) {
+      "pow", {"pow", base, exponent, DType::float32}, power, {0b11},
+      with_both([]<class V>(V grad, V a, V b) { return choose(b == V(0), V(0), grad * b * power(a, b - V(1))); }),
+      with_both([]<class V>(V grad, V a, V b) {
         return choose(a == V(0) && b >= V(0), V(0), grad * power(a, b) * kernels::logarithm(a));
-      });
+      }));
 }
 
 Tensor minimum(const Operand& left, const Operand& right) {
@@ -124,16 +141,29 @@ Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
 }
 
 Tensor where(const Tensor& condition, const Operand& yes, const Operand& no) {
-  const auto [a, b] = promoted("where", yes, no);
-  broadcast_shapes("where", condition.shape(), broadcast_shapes("where", a.shape(), b.shape()));
-  const Array chosen = kernels::cast(kernels::cast(condition, DType::boolean), a.dtype());
-  const auto pick = []<class V>(V c, V x, V y) { return choose(c == V(0), y, x); };
-  Tensor result = record("where", map<integers_too>(pick, chosen, a, b), {a, b},
-                         [=, shapes = std::array{a.shape(), b.shape()}](const Tensor& grad, auto& inputs) {
-                           const Array zero = kernels::zeros({}, grad.dtype());
-                           if (inputs.wanted(0)) inputs.add(0, sum_to(map(pick, chosen, grad, zero), shapes[0]));
-                           if (inputs.wanted(1)) inputs.add(1, sum_to(map(pick, chosen, zero, grad), shapes[1]));
-                         });
+  const Operands operands("where", yes, no);
+  const auto& [a, b] = operands.tensors;
+  static constexpr auto pick = []<class V>(V c, V x, V y) { return choose(c == V(0), y, x); };
+  const Tensor result = operate({.name = "where",
+                                 .axes = element_wise,
+                                 .shape = broadcast_shapes("where", condition.shape(), operands.shape),
+                                 .dtype = a.dtype(),
+                                 .forward =
+                                     [](Call& call) {
+                                       return map_result<integers_too>(
+                                           call, pick, kernels::cast(call[0], call[1].dtype), call[1], call[2]);
+                                     },
+                                 .reads = {0b001},
+                                 .backward =
+                                     [](const Array& grad, const Call& call, InputGradients& inputs) {
+                                       const Array chosen = kernels::cast(call[0], grad.dtype);
+                                       const Array zero = kernels::zeros({}, grad.dtype);
+                                       if (inputs.wanted(1))
+                                         inputs.add(1, sum_to(map(pick, chosen, grad, zero), inputs.shape(1)));
+                                       if (inputs.wanted(2))
+                                         inputs.add(2, sum_to(map(pick, chosen, zero, grad), inputs.shape(2)));
+                                     }},
+                                {cast(condition, DType::boolean), a, b});
   return cast(result, std::max(yes.least_dtype(), no.least_dtype()));
 }
 

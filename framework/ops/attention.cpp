@@ -1,11 +1,10 @@
 #include "pairgrad/framework/ops/attention.hpp"
 
-#include "pairgrad/framework/context.hpp"
 #include "pairgrad/framework/kernels/attention.hpp"
+#include "pairgrad/framework/operation.hpp"
 #include "pairgrad/framework/ops/masks.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
 #include "pairgrad/framework/ops/types.hpp"
-#include "pairgrad/framework/record.hpp"
 
 namespace pairgrad {
 namespace {
@@ -25,18 +24,24 @@ Tensor per_key(std::string_view name, const Tensor& x, const Shape& logits, DTyp
   return broadcast_to(cast(x, dtype), broadcast_shapes("attention", x.shape(), logits.from(-1)));
 }
 
-// The result is small for what it costs, so a `lean` function keeps it instead of computing it again.
-kernels::Attended attend_or_recall(const kernels::AttentionInputs& in) {
-  Memo* memo = context().memo;
-  if (memo && memo->replaying) {
-    require(!memo->arrays.empty(), "lean: the function called attention more often in its second run");
-    kernels::Attended kept{std::move(memo->arrays[0]), std::move(memo->arrays[1])};
-    memo->arrays.erase(memo->arrays.begin(), memo->arrays.begin() + 2);
-    return kept;
-  }
-  kernels::Attended result = kernels::attention(in);
-  if (memo) memo->arrays.insert(memo->arrays.end(), {result.out, result.softmax});
-  return result;
+kernels::AttentionInputs inputs_of(const Call& call) {
+  const auto input = [&](std::size_t i) { return with_dense_rows(call.inputs[i]); };
+  return {input(0), input(1), input(2), input(3), input(4), input(5)};
+}
+
+Array attend(Call& call) {
+  kernels::Attended attended = kernels::attention(inputs_of(call));
+  call.note = std::move(attended.softmax);
+  return attended.out;
+}
+
+void attend_backward(const Array& grad, const Call& call, InputGradients& inputs) {
+  auto gradients = kernels::attention_backward(inputs_of(call), {with_dense_rows(call.result), call.note},
+                                               with_dense_rows(grad), inputs.take_writable(3));
+  inputs.add(0, std::move(gradients.query));
+  inputs.add(1, std::move(gradients.key));
+  inputs.add(2, std::move(gradients.value));
+  inputs.add(3, std::move(gradients.bias));
 }
 
 }  // namespace
@@ -57,28 +62,17 @@ Tensor attention(Tensor query, Tensor key, Tensor value, const Tensor& bias, con
   for (Tensor* x : {&query, &key, &value}) *x = broadcast_to(*x, leading + x->shape().from(-2));
   const Shape logits = leading + Shape{query.shape()[-2], key.shape()[-2]};
   const DType dtype = query.dtype();
-  const Tensor added = per_key("bias", bias, logits, dtype);
-
-  const kernels::AttentionInputs in{
-      with_dense_rows(query),
-      with_dense_rows(key),
-      with_dense_rows(value),
-      with_dense_rows(added),
-      with_dense_rows(per_key("mask", checked_mask("attention", mask, logits, dtype), logits, dtype)),
-      with_dense_rows(per_key("dropout", dropout, logits, dtype))};
-  const kernels::Attended forward = attend_or_recall(in);
-  return record("attention", forward.out, {query, key, value, added}, [in, forward](const Tensor& grad, auto& inputs) {
-    Array bias_total = inputs.take(3);
-    if (inputs.wanted(3) && !kernels::is_writable(bias_total)) {
-      if (bias_total.defined()) inputs.add(3, std::move(bias_total));
-      bias_total = kernels::zeros(in.bias.shape, in.bias.dtype);
-    }
-    auto gradients = kernels::attention_backward(in, forward, with_dense_rows(grad), std::move(bias_total));
-    inputs.add(0, std::move(gradients.query));
-    inputs.add(1, std::move(gradients.key));
-    inputs.add(2, std::move(gradients.value));
-    inputs.add(3, std::move(gradients.bias));
-  });
+  return operate({.name = "attention",
+                  .axes = "...qD,...KD,...KE,...qK->...qE",
+                  .shape = logits.before(-1) + value.shape().from(-1),
+                  .dtype = dtype,
+                  .forward = attend,
+                  .reads = {0b111111, true},
+                  .backward = attend_backward,
+                  .depth = logits[-1]},
+                 {query, key, value, per_key("bias", bias, logits, dtype),
+                  per_key("mask", checked_mask("attention", mask, logits, dtype), logits, dtype),
+                  per_key("dropout", dropout, logits, dtype)});
 }
 
 }  // namespace pairgrad

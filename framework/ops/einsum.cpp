@@ -3,37 +3,25 @@
 #include <limits>
 
 #include "pairgrad/framework/ops/arithmetic.hpp"
+#include "pairgrad/framework/ops/contraction.hpp"
 #include "pairgrad/framework/ops/einsum_equation.hpp"
-#include "pairgrad/framework/ops/products.hpp"
 #include "pairgrad/framework/ops/reductions.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
 
 namespace pairgrad {
 namespace {
 
+using detail::also_in;
+using detail::not_in;
 using Labels = std::string;
 
 bool has(const Labels& labels, char label) { return labels.find(label) != Labels::npos; }
-
-Labels also_in(Labels labels, const Labels& other) {
-  std::erase_if(labels, [&](char label) { return !has(other, label); });
-  return labels;
-}
-
-Labels not_in(Labels labels, const Labels& other) {
-  std::erase_if(labels, [&](char label) { return has(other, label); });
-  return labels;
-}
 
 struct Term {
   Tensor tensor;
   Labels labels;
 
-  Axes axes_of(const Labels& some) const {
-    Axes axes;
-    for (const char label : some) axes.push_back(static_cast<Index>(labels.find(label)));
-    return axes;
-  }
+  Axes axes_of(const Labels& some) const { return detail::axes_of(some, labels); }
   Tensor in_order(const Labels& order) const { return permute(tensor, axes_of(order)); }
 };
 
@@ -104,22 +92,11 @@ class Contraction {
   }
 
   Term contract(const Term& a, const Term& b, const Labels& needed) const {
-    const Labels batch = also_in(also_in(a.labels, b.labels), needed);
-    const Labels summed = not_in(a.labels, needed);
-    const Labels rows = also_in(needed, not_in(a.labels, b.labels));
-    const Labels columns = also_in(needed, not_in(b.labels, a.labels));
-    if (summed.empty() || (rows.empty() && columns.empty())) return multiply(a, b, needed);
-    // The product then lies in memory in the order of the output.
-    if (!rows.empty() && !columns.empty() && needed.find(columns[0]) < needed.find(rows[0]))
-      return contract(b, a, needed);
-
-    const auto as_matrices = [&](const Term& term, const Labels& down, const Labels& across) {
-      return reshape(term.in_order(batch + down + across),
-                     shape_of(batch) + Shape{shape_of(down).elements(), shape_of(across).elements()});
-    };
-    const Tensor product =
-        detail::matrix_product("einsum", as_matrices(a, rows, summed), as_matrices(b, summed, columns));
-    return {reshape(product, shape_of(batch + rows + columns)), batch + rows + columns};
+    const Labels kept = also_in(needed, a.labels + b.labels);
+    if (not_in(a.labels, needed).empty() || not_in(kept, also_in(a.labels, b.labels)).empty()) {
+      return multiply(a, b, needed);
+    }
+    return {detail::contraction(a.tensor, a.labels, b.tensor, b.labels, kept), kept};
   }
 
   // Outer products and dot products would make matrices too thin to pay.

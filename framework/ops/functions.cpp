@@ -2,9 +2,8 @@
 
 #include <numbers>
 
-#include "pairgrad/framework/kernels/map.hpp"
 #include "pairgrad/framework/ops/arithmetic.hpp"
-#include "pairgrad/framework/record.hpp"
+#include "pairgrad/framework/ops/mapping.hpp"
 
 namespace pairgrad {
 namespace {
@@ -16,12 +15,20 @@ enum class Keeps { input, output };
 
 // `backward` takes the gradient and the one tensor that is kept for it.
 template <class Forward, class Backward>
-Tensor unary(std::string_view name, const Tensor& input, Keeps keeps, Forward forward, Backward backward) {
+Tensor unary(const char* name, const Tensor& input, Keeps keeps, Forward forward, Backward backward) {
   const Tensor x = detail::as_float(input);
-  const Tensor y = kernels::map(forward, x);
-  return record(name, y, {x}, [backward, kept = keeps == Keeps::input ? x : y](const Tensor& grad, auto& inputs) {
-    inputs.add(0, kernels::map(backward, grad, kept));
-  });
+  return operate({.name = name,
+                  .axes = element_wise,
+                  .shape = x.shape(),
+                  .dtype = x.dtype(),
+                  .forward = [=](Call& call) { return detail::map_result(call, forward, call[0]); },
+                  .reads = {keeps == Keeps::input ? 1U : 0U, keeps == Keeps::output},
+                  .backward =
+                      [=](kernels::Array grad, const Call& call, InputGradients& inputs) {
+                        const Tensor& kept = keeps == Keeps::input ? call.inputs[0] : call.result;
+                        inputs.add(0, detail::map_over(backward, std::move(grad), kept));
+                      }},
+                 {x});
 }
 
 template <class V>
@@ -108,18 +115,10 @@ Tensor gated(Tensor value, Tensor logits, const Tensor& mask) {
   detail::require_one_float_type("gated", {&value, &logits});
   require(value.shape() == logits.shape(), "gated: the value {} and the logits {} must have one shape", value.shape(),
           logits.shape());
-  require(!is_tracked(mask), "gated: the mask gets no gradient; pass it through stop_gradient, or multiply by it");
-  const kernels::Array factor = mask.defined() ? kernels::cast(mask, value.dtype()) : kernels::scalar(1, value.dtype());
-  require(broadcasts_to(factor.shape, value.shape()), "gated: the mask {} does not broadcast to {}", factor.shape,
+  if (!mask.defined()) return value * sigmoid(logits);
+  require(broadcasts_to(mask.shape(), value.shape()), "gated: the mask {} does not broadcast to {}", mask.shape(),
           value.shape());
-  const kernels::Array gate = kernels::map([](auto v) { return logistic(v); }, logits);
-  const auto product = [](auto a, auto b, auto c) { return a * b * c; };
-  return record(
-      "gated", kernels::map(product, value, gate, factor), {value, logits}, [=](const Tensor& grad, auto& inputs) {
-        kernels::Array d_value = kernels::map(product, grad, gate, factor);
-        inputs.add(1, kernels::map([]<class V>(V d, V v, V g) { return d * v * (V(1) - g); }, d_value, value, gate));
-        inputs.add(0, std::move(d_value));
-      });
+  return cast(mask, value.dtype()) * (value * sigmoid(logits));
 }
 
 }  // namespace pairgrad

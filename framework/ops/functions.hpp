@@ -24,8 +24,8 @@ Tensor gelu(const Tensor& x);
 /// log(1 + exp(x))
 Tensor softplus(const Tensor& x);
 
-/// mask * value * sigmoid(logits), in fewer passes over memory. `value` and `logits` have one shape and float type,
-/// and the optional mask, a constant, broadcasts to that shape.
+/// mask * value * sigmoid(logits). `value` and `logits` have one shape and float type, and the optional mask
+/// broadcasts to that shape.
 Tensor gated(Tensor value, Tensor logits, const Tensor& mask = {});
 
 }  // namespace pairgrad

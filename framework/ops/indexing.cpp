@@ -1,10 +1,10 @@
 #include "pairgrad/framework/ops/indexing.hpp"
 
 #include "pairgrad/framework/kernels/indexing.hpp"
+#include "pairgrad/framework/operation.hpp"
 #include "pairgrad/framework/ops/arithmetic.hpp"
 #include "pairgrad/framework/ops/creation.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
-#include "pairgrad/framework/record.hpp"
 
 namespace pairgrad {
 namespace {
@@ -18,24 +18,35 @@ Tensor column_less_row(std::string_view name, const Tensor& x) {
 
 Tensor gather(const Tensor& x, const Tensor& indices, int axis) {
   axis = checked_axis("gather", x.shape(), axis);
-  const Shape outer = x.shape().before(axis);
-  const Shape inner = x.shape().from(axis + 1);
-  const kernels::Array picks = kernels::checked_indices("gather", indices, x.shape()[axis]);
-  const auto in_three_axes = [outer, inner](const Tensor& whole, Index middle) {
-    return kernels::reshape(kernels::contiguous(whole), {outer.elements(), middle, inner.elements()});
+  kernels::check_indices("gather", indices, x.shape()[axis]);
+  const Shape shape = x.shape().before(axis) + indices.shape() + x.shape().from(axis + 1);
+  // Each tile of the indices makes a gradient for all of x, so they are cut only if x is small.
+  std::string result = letters(shape.rank());
+  const std::string picked = x.size() <= 32768 ? result.substr(axis, indices.rank()) : std::string(indices.rank(), 'I');
+  result.replace(axis, indices.rank(), picked);
+  const std::string table = std::string(result).replace(axis, indices.rank(), "N");
+
+  const auto in_three_axes = [axis](const kernels::Array& values, const Shape& of_x, Index middle) {
+    return kernels::reshape(kernels::contiguous(values),
+                            {of_x.before(axis).elements(), middle, of_x.from(axis + 1).elements()});
   };
-  const kernels::Array picked = kernels::gather(in_three_axes(x, x.shape()[axis]), picks);
-  return record(
-      "gather", kernels::reshape(picked, outer + indices.shape() + inner), {x},
-      [=, shape = x.shape()](const Tensor& grad, auto& inputs) {
-        inputs.add(
-            0, kernels::reshape(kernels::scatter_add(in_three_axes(grad, picks.size()), picks, shape[axis]), shape));
-      });
+  const auto forward = [=](Call& call) {
+    const kernels::Array rows = in_three_axes(call[0], call[0].shape, call[0].shape[axis]);
+    return kernels::reshape(kernels::gather(rows, kernels::contiguous(call[1])), call.shape);
+  };
+  const auto backward = [=](const kernels::Array& grad, const Call& call, InputGradients& inputs) {
+    const Shape& of_x = inputs.shape(0);
+    const kernels::Array rows = in_three_axes(grad, of_x, call[1].size());
+    inputs.add(0, kernels::reshape(kernels::scatter_add(rows, kernels::contiguous(call[1]), of_x[axis]), of_x));
+  };
+  return operate({"gather", table + ',' + picked + "->" + result, shape, x.dtype(), forward, {0b10}, backward},
+                 {x, indices});
 }
 
 Tensor one_hot(const Tensor& indices, Index classes, DType dtype) {
   require(classes > 0, "one_hot: there must be at least one class, not {}", classes);
-  return cast(unsqueeze(kernels::checked_indices("one_hot", indices, classes), -1) == arange(classes), dtype);
+  kernels::check_indices("one_hot", indices, classes);
+  return cast(unsqueeze(indices, -1) == arange(classes), dtype);
 }
 
 Tensor triu(const Tensor& x, Index diagonal) { return where(column_less_row("triu", x) >= diagonal, x, false); }

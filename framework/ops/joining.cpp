@@ -4,10 +4,10 @@
 
 #include <numeric>
 
+#include "pairgrad/framework/operation.hpp"
 #include "pairgrad/framework/ops/creation.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
 #include "pairgrad/framework/ops/types.hpp"
-#include "pairgrad/framework/record.hpp"
 
 namespace pairgrad {
 namespace {
@@ -18,25 +18,6 @@ Shape with_size(Shape shape, int axis, Index size) {
 }
 
 Index total(const std::vector<Index>& sizes) { return std::accumulate(sizes.begin(), sizes.end(), Index{0}); }
-
-std::vector<Tensor> cut(const kernels::Array& whole, const std::vector<Index>& sizes, int axis) {
-  std::vector<Tensor> parts;
-  parts.reserve(sizes.size());
-  for (Index start = 0; const Index size : sizes)
-    parts.emplace_back(kernels::slice(whole, axis, std::exchange(start, start + size), size));
-  return parts;
-}
-
-// An undefined part counts as zeros.
-Tensor join(std::span<const Tensor> parts, const std::vector<Index>& sizes, int axis) {
-  const Tensor& model = *std::find_if(parts.begin(), parts.end(), std::mem_fn(&Tensor::defined));
-  const kernels::Array whole = kernels::empty(with_size(model.shape(), axis, total(sizes)), model.dtype());
-  for (std::size_t i = 0; const Tensor& place : cut(whole, sizes, axis)) {
-    const Tensor& part = parts[i++];
-    kernels::copy(part.defined() ? part : zeros_like(place), place);
-  }
-  return whole;
-}
 
 }  // namespace
 
@@ -54,11 +35,27 @@ Tensor concatenate(const std::vector<Tensor>& parts, int axis) {
   }
   std::vector<Tensor> promoted = parts;
   for (Tensor& part : promoted) part = cast(part, dtype);
-  Tensor whole = join(promoted, sizes, axis);
-  record_many("concatenate", {&whole, 1}, promoted, [sizes, axis](std::span<Tensor> grads, auto& inputs) {
-    for (std::size_t i = 0; const Tensor& part : cut(grads[0], sizes, axis)) inputs.add(i++, part);
-  });
-  return whole;
+  const auto forward = [axis](Call& call) {
+    kernels::Array whole = call.into.defined() ? call.into : kernels::empty(call.shape, call[0].dtype);
+    for (Index start = 0; const Tensor& part : call.inputs) {
+      kernels::copy(part, kernels::slice(whole, axis, start, part.shape()[axis]));
+      start += part.shape()[axis];
+    }
+    return whole;
+  };
+  const auto backward = [axis, sizes](const kernels::Array& grad, const Call& /*call*/, InputGradients& inputs) {
+    for (Index i = 0, start = 0; i < std::ssize(sizes); start += sizes[i++]) {
+      inputs.add(i, kernels::slice(grad, axis, start, sizes[i]));
+    }
+  };
+  return operate({"concatenate",
+                  whole_along(axis, first.rank()),
+                  with_size(first, axis, total(sizes)),
+                  promoted[0].dtype(),
+                  forward,
+                  {},
+                  backward},
+                 promoted);
 }
 
 Tensor stack(const std::vector<Tensor>& parts, int axis) {
@@ -78,9 +75,9 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<Index>& sizes, int 
   if (!std::all_of(sizes.begin(), sizes.end(), fits) || total(sizes) != length) {
     fail("split: sizes {} do not fill axis {} of {}", sizes, axis, x.shape());
   }
-  std::vector<Tensor> parts = cut(x, sizes, axis);
-  record_many("split", parts, {&x, 1},
-              [sizes, axis](std::span<Tensor> grads, auto& inputs) { inputs.add(0, join(grads, sizes, axis)); });
+  std::vector<Tensor> parts(sizes.size());
+  for (Index i = 0, start = 0; i < std::ssize(sizes); start += sizes[i++])
+    parts[i] = slice(x, axis, start, start + sizes[i]);
   return parts;
 }
 

@@ -1,9 +1,9 @@
 #include "pairgrad/framework/ops/layer_norm.hpp"
 
 #include "pairgrad/framework/kernels/layer_norm.hpp"
+#include "pairgrad/framework/operation.hpp"
 #include "pairgrad/framework/ops/creation.hpp"
 #include "pairgrad/framework/ops/types.hpp"
-#include "pairgrad/framework/record.hpp"
 
 namespace pairgrad {
 
@@ -18,16 +18,20 @@ Tensor layer_norm(Tensor x, Tensor scale, Tensor offset, double epsilon) {
           "layer_norm: the scale {} and the offset {} must match the last axis of the input {}", scale.shape(),
           offset.shape(), x.shape());
 
-  const kernels::Array rows = kernels::contiguous(x);
-  const kernels::Array scales = kernels::contiguous(scale);
-  const kernels::Normalized normalized = kernels::layer_norm(rows, scales, kernels::contiguous(offset), epsilon);
-  return record("layer_norm", normalized.out, {x, scale, offset},
-                [rows, scales, moments = normalized.moments](const Tensor& grad, auto& inputs) {
-                  auto gradients = kernels::layer_norm_backward(kernels::contiguous(grad), rows, scales, moments);
-                  inputs.add(0, std::move(gradients.x));
-                  inputs.add(1, std::move(gradients.scale));
-                  inputs.add(2, std::move(gradients.offset));
-                });
+  const auto forward = [epsilon](Call& call) {
+    kernels::Array out = call.into.defined() ? call.into : kernels::empty(call.shape, call[0].dtype);
+    call.note = kernels::layer_norm(kernels::contiguous(call[0]), kernels::contiguous(call[1]),
+                                    kernels::contiguous(call[2]), epsilon, out);
+    return out;
+  };
+  const auto backward = [](const kernels::Array& grad, const Call& call, InputGradients& inputs) {
+    auto gradients = kernels::layer_norm_backward(kernels::contiguous(grad), kernels::contiguous(call[0]),
+                                                  kernels::contiguous(call[1]), call.note);
+    inputs.add(0, std::move(gradients.x));
+    inputs.add(1, std::move(gradients.scale));
+    inputs.add(2, std::move(gradients.offset));
+  };
+  return operate({"layer_norm", "...C,C->...C", x.shape(), x.dtype(), forward, {0b011}, backward}, {x, scale, offset});
 }
 
 }  // namespace pairgrad

@@ -1,14 +1,14 @@
 #include "pairgrad/framework/ops/losses.hpp"
 
 #include "pairgrad/framework/kernels/indexing.hpp"
-#include "pairgrad/framework/kernels/map.hpp"
+#include "pairgrad/framework/kernels/reduce.hpp"
 #include "pairgrad/framework/kernels/softmax.hpp"
 #include "pairgrad/framework/ops/arithmetic.hpp"
 #include "pairgrad/framework/ops/creation.hpp"
 #include "pairgrad/framework/ops/functions.hpp"
+#include "pairgrad/framework/ops/mapping.hpp"
 #include "pairgrad/framework/ops/reductions.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
-#include "pairgrad/framework/record.hpp"
 
 namespace pairgrad {
 namespace {
@@ -40,25 +40,33 @@ class Weighting {
   Tensor mask_;
 };
 
-// -log softmax(logits)[label] for each entry. As one operation it makes the gradient in a single pass.
+// The numbers of the classes, and each entry's label, as floats that broadcast to the logits.
+std::array<Array, 2> classes_and_labels(const Array& logits, const Array& labels) {
+  return {kernels::cast(arange(logits.shape[-1]), logits.dtype),
+          kernels::reshape(kernels::cast(labels, logits.dtype), labels.shape + Shape{1})};
+}
+
+// -log softmax(logits)[label] for each entry. As one operation it keeps nothing but the logits.
 Tensor surprise(const Tensor& logits, const Tensor& labels) {
-  const Index classes = logits.shape()[-1];
-  const Array log_p = kernels::softmax(kernels::contiguous(logits), true);
-  const Array picks = kernels::checked_indices("cross_entropy", labels, classes);
-  const Tensor places = arange(picks.size()) * classes + reshape(labels, {picks.size()});
-  const Array picked = kernels::gather(kernels::reshape(log_p, {1, log_p.size(), 1}), places);
-  return record("cross_entropy", kernels::reshape(kernels::map(std::negate<>{}, picked), picks.shape), {logits},
-                [=](const Tensor& grad, auto& inputs) {
-                  const auto per_entry = [&](const Array& x) {
-                    return kernels::reshape(kernels::cast(x, log_p.dtype), picks.shape + Shape{1});
-                  };
-                  const auto rule = []<class V>(V g, V log_probability, V number, V label) {
-                    const V excess = kernels::exp_of_negative(log_probability) - kernels::indicator<V>(number == label);
-                    return kernels::choose(g == V(0), V(0), g * excess);
-                  };
-                  inputs.add(0, kernels::map(rule, per_entry(grad), log_p, kernels::cast(arange(classes), log_p.dtype),
-                                             per_entry(picks)));
-                });
+  kernels::check_indices("cross_entropy", labels, logits.shape()[-1]);
+  const auto forward = [](Call& call) {
+    const auto [numbers, label] = classes_and_labels(call[0], call[1]);
+    const auto pick = []<class V>(V log_p, V number, V wanted) {
+      return kernels::choose(number == wanted, -log_p, V(0));
+    };
+    const Array picked = detail::map_over(pick, kernels::softmax(kernels::contiguous(call[0]), true), numbers, label);
+    return kernels::reshape(kernels::sum(picked, {picked.rank() - 1}), call.shape);
+  };
+  const auto backward = [](const Array& grad, const Call& call, InputGradients& inputs) {
+    const auto [numbers, label] = classes_and_labels(call[0], call[1]);
+    const auto rule = []<class V>(V p, V g, V number, V wanted) {
+      return kernels::choose(g == V(0), V(0), g * (p - kernels::indicator<V>(number == wanted)));
+    };
+    inputs.add(0, detail::map_over(rule, kernels::softmax(kernels::contiguous(call[0]), false),
+                                   kernels::reshape(grad, label.shape), numbers, label));
+  };
+  return operate({"cross_entropy", "...C,...->...", labels.shape(), logits.dtype(), forward, {0b11}, backward},
+                 {logits, labels});
 }
 
 }  // namespace

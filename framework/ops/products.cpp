@@ -2,9 +2,9 @@
 
 #include "pairgrad/framework/kernels/matmul.hpp"
 #include "pairgrad/framework/kernels/reduce.hpp"
+#include "pairgrad/framework/operation.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
 #include "pairgrad/framework/ops/types.hpp"
-#include "pairgrad/framework/record.hpp"
 
 namespace pairgrad {
 namespace {
@@ -12,13 +12,15 @@ namespace {
 using kernels::Array;
 using kernels::as_matrices;
 
-Array reshaped_if_given(const Array& x, const Shape& shape) { return x.defined() ? kernels::reshape(x, shape) : x; }
+Array as_matrix(const Array& x, int row_axes) {
+  return as_matrices(kernels::reshape(x, {x.shape.before(row_axes).elements(), x.shape.from(row_axes).elements()}));
+}
 
 // Adds the product a b onto an input's gradient, in place if possible.
-void add_product(InputGradients& inputs, std::size_t input, const Shape& shape, const Array& a, const Array& b) {
-  if (!inputs.wanted(input)) return;
-  Array so_far = reshaped_if_given(inputs.take(input), {a.shape[0], b.shape[1]});
-  inputs.add(input, kernels::reshape(kernels::matmul(a, b, std::move(so_far)), shape));
+void add_product(InputGradients& inputs, std::size_t input, const Array& a, const Array& b) {
+  Array so_far = inputs.take(input);
+  if (so_far.defined()) so_far = kernels::reshape(so_far, {a.shape[0], b.shape[1]});
+  inputs.add(input, kernels::reshape(kernels::matmul(a, b, std::move(so_far)), inputs.shape(input)));
 }
 
 // a b, laid out as `like` is, so that a gradient goes back through the views that made `like` without a copy.
@@ -39,17 +41,32 @@ Tensor linear(Tensor x, Tensor weights, Tensor bias, int in_axes) {
   const Shape out = weights.shape().from(in_axes);
   if (bias.defined()) require(bias.shape() == out, "linear: the bias is {}, but must be {}", bias.shape(), out);
 
-  const Index depth = x.shape().from(-in_axes).elements();
-  const Array rows = as_matrices(kernels::reshape(x, {leading.elements(), depth}));
-  const Array matrix = as_matrices(kernels::reshape(weights, {depth, out.elements()}));
-  const Array y = kernels::matmul(rows, matrix, reshaped_if_given(bias.array_if_defined(), {out.elements()}));
-  return record("linear", kernels::reshape(y, leading + out), {x, weights, bias},
-                [rows, matrix, out, shapes = std::array{x.shape(), weights.shape()}](const Tensor& grad, auto& inputs) {
-                  const Array g = as_matrices(kernels::reshape(grad, {rows.shape[0], matrix.shape[1]}));
-                  add_product(inputs, 0, shapes[0], g, kernels::transpose(matrix));
-                  add_product(inputs, 1, shapes[1], kernels::transpose(rows), g);
-                  if (inputs.wanted(2)) inputs.add(2, kernels::reshape(kernels::sum(g, {0}), out));
-                });
+  const auto forward = [in_axes](Call& call) {
+    const Array rows = as_matrix(call[0], call[0].rank() - in_axes);
+    const Array matrix = as_matrix(call[1], in_axes);
+    Array y = call.into.defined() ? call.into : kernels::empty(call.shape, rows.dtype);
+    kernels::matmul_into(kernels::reshape(y, {rows.shape[0], matrix.shape[1]}), rows, matrix,
+                         call.inputs[2].defined() ? kernels::reshape(call[2], {matrix.shape[1]}) : Array{});
+    return y;
+  };
+  const auto backward = [in_axes, row_axes = leading.rank()](const Array& grad, const Call& call,
+                                                             InputGradients& inputs) {
+    const Array g = as_matrix(grad, row_axes);
+    if (inputs.wanted(0)) add_product(inputs, 0, g, kernels::transpose(as_matrix(call[1], in_axes)));
+    if (inputs.wanted(1)) add_product(inputs, 1, kernels::transpose(as_matrix(call[0], row_axes)), g);
+    if (inputs.wanted(2)) inputs.add(2, kernels::reshape(kernels::sum(g, {0}), inputs.shape(2)));
+  };
+  const std::string summed(in_axes, 'K');
+  const std::string made(out.rank(), 'N');
+  return operate({.name = "linear",
+                  .axes = summed + ',' + summed + made + ',' + made + "->" + made,
+                  .shape = leading + out,
+                  .dtype = x.dtype(),
+                  .forward = forward,
+                  .reads = partners_of(x, weights),
+                  .backward = backward,
+                  .depth = x.shape().from(-in_axes).elements()},
+                 {x, weights, bias});
 }
 
 Tensor matmul(Tensor a, Tensor b) {
@@ -58,19 +75,26 @@ Tensor matmul(Tensor a, Tensor b) {
           "matmul: shapes {} and {} do not fit [..., m, k] and [..., k, n]", a.shape(), b.shape());
   if (b.rank() <= 2) return linear(a, b);
   if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
-  return detail::matrix_product("matmul", a, b);
-}
-
-Tensor detail::matrix_product(std::string_view name, const Tensor& a, const Tensor& b) {
-  const Array left = as_matrices(a);
-  const Array right = as_matrices(b);
-  return record(name, kernels::matmul(left, right), {a, b}, [left, right](const Tensor& grad, auto& inputs) {
+  const auto forward = [](Call& call) { return kernels::matmul(as_matrices(call[0]), as_matrices(call[1])); };
+  const auto backward = [](const Array& grad, const Call& call, InputGradients& inputs) {
+    const Array left = as_matrices(call[0]);
+    const Array right = as_matrices(call[1]);
     const Array g = as_matrices(grad);
     if (inputs.wanted(0))
       inputs.add(0, kernels::sum_to(product_in_order_of(left, g, kernels::transpose(right)), left.shape));
     if (inputs.wanted(1))
       inputs.add(1, kernels::sum_to(product_in_order_of(right, kernels::transpose(left), g), right.shape));
-  });
+  };
+  const Shape batch = broadcast_shapes("matmul", a.shape().before(-2), b.shape().before(-2));
+  return operate({.name = "matmul",
+                  .axes = "...mk,...kn->...mn",
+                  .shape = batch + Shape{a.shape()[-2], b.shape()[-1]},
+                  .dtype = a.dtype(),
+                  .forward = forward,
+                  .reads = {0b11},
+                  .backward = backward,
+                  .depth = a.shape()[-1]},
+                 {a, b});
 }
 
 }  // namespace pairgrad

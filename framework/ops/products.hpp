@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string_view>
-
 #include "pairgrad/framework/tensor.hpp"
 
 // The operands of a product have one float type.
@@ -13,10 +11,5 @@ Tensor linear(Tensor x, Tensor weights, Tensor bias = {}, int in_axes = 1);
 
 /// a [..., m, k] times b [..., k, n] -> [..., m, n]. Leading axes broadcast, and vectors are taken as in NumPy.
 Tensor matmul(Tensor a, Tensor b);
-
-namespace detail {
-/// The product of stacks of matrices that are known to fit, recorded under `name`.
-Tensor matrix_product(std::string_view name, const Tensor& a, const Tensor& b);
-}  // namespace detail
 
 }  // namespace pairgrad

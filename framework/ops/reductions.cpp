@@ -1,12 +1,11 @@
 #include "pairgrad/framework/ops/reductions.hpp"
 
-#include "pairgrad/framework/kernels/map.hpp"
 #include "pairgrad/framework/kernels/reduce.hpp"
 #include "pairgrad/framework/kernels/softmax.hpp"
 #include "pairgrad/framework/ops/arithmetic.hpp"
 #include "pairgrad/framework/ops/creation.hpp"
+#include "pairgrad/framework/ops/mapping.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
-#include "pairgrad/framework/record.hpp"
 
 namespace pairgrad {
 namespace {
@@ -16,51 +15,84 @@ using kernels::map;
 
 struct Reduction {
   Axes axes;
-  Shape kept;  // With the reduced axes at size 1
   Shape result;
   Index count = 1;
+  std::string summed_axes;  // As an operation declares them
+  std::string whole_axes;   // The same, if the reduced axes may not be cut
 
-  Reduction(std::string_view name, const Shape& shape, const Over& over, bool keep_axes) : kept(shape) {
+  Reduction(std::string_view name, const Shape& shape, const Over& over, bool keep_axes) {
     Axes named;
     for (const Index axis : over.axes.value_or(Axes{})) named.push_back(checked_axis(name, shape, axis));
+    std::string input = letters(shape.rank());
+    std::string output;
     for (int axis = 0; axis < shape.rank(); ++axis) {
       const auto mentions = over.axes ? std::count(named.begin(), named.end(), axis) : 1;
       require(mentions <= 1, "{}: axis {} of {} is named twice", name, axis, shape);
       if (mentions == 1) {
         axes.push_back(axis);
-        count *= std::exchange(kept[axis], 1);
+        count *= shape[axis];
+        input[axis] = 'A';
       }
-      if (mentions == 0 || keep_axes) result.push_back(kept[axis]);
+      if (mentions == 1 && !keep_axes) continue;
+      result.push_back(mentions == 1 ? 1 : shape[axis]);
+      output += input[axis];
     }
+    summed_axes = letters(shape.rank()) + "->" + output;
+    whole_axes = input + "->" + output;
   }
 };
 
+// A reduced array, with the axes that it lost back at size 1.
+Array unreduced(const Array& x, Shape shape, const Axes& axes) {
+  for (const Index axis : axes) shape[static_cast<int>(axis)] = 1;
+  return kernels::reshape(x, shape);
+}
+
 Tensor countable(const Tensor& x) { return x.dtype() == DType::boolean ? cast(x, DType::int64) : x; }
 
-Tensor largest(std::string_view name, const Tensor& input, const Over& over, bool keep_axes) {
+Tensor largest(const char* name, const Tensor& input, const Over& over, bool keep_axes) {
   const Tensor x = countable(input);
   const Reduction reduction(name, x.shape(), over, keep_axes);
   require(reduction.count > 0, "{}: shape {} has no values to choose from", name, x.shape());
-  const Array top = kernels::max(x, reduction.axes);
-  return record(name, kernels::reshape(top, reduction.result), {x}, [=](const Tensor& grad, auto& inputs) {
-    const Array hits = map([]<class V>(V a, V b) { return kernels::indicator<V>(a == b); }, x, top);
-    const Array share = map(std::divides<>{}, kernels::reshape(grad, top.shape), kernels::sum(hits, reduction.axes));
+  const Axes& axes = reduction.axes;
+  const auto forward = [axes](Call& call) { return kernels::reshape(kernels::max(call[0], axes), call.shape); };
+  const auto backward = [axes](const Array& grad, const Call& call, InputGradients& inputs) {
+    const Array top = unreduced(call.result, call[0].shape, axes);
+    const Array hits = map([]<class V>(V a, V b) { return kernels::indicator<V>(a == b); }, call[0], top);
+    const Array share = map(std::divides<>{}, kernels::reshape(grad, top.shape), kernels::sum(hits, axes));
     inputs.add(0, map(std::multiplies<>{}, hits, share));
-  });
+  };
+  return operate({name, reduction.whole_axes, reduction.result, x.dtype(), forward, {0b1, true}, backward}, {x});
 }
 
-Array softmax_along(const Tensor& x, int axis, bool take_log) {
-  return kernels::transpose(kernels::softmax(kernels::contiguous(kernels::transpose(x, axis, -1)), take_log), axis, -1);
+Tensor softmax_along(const char* name, const Tensor& logits, int axis, bool take_log) {
+  const Tensor x = detail::as_float(logits);
+  axis = checked_axis(name, x.shape(), axis);
+  const auto as_rows = [axis](const Array& values) {
+    return kernels::contiguous(kernels::transpose(values, axis, -1));
+  };
+  const auto forward = [=](Call& call) {
+    return kernels::transpose(kernels::softmax(as_rows(call[0]), take_log), axis, -1);
+  };
+  const auto backward = [=](Array grad, const Call& call, InputGradients& inputs) {
+    grad = as_rows(grad);
+    grad = kernels::softmax_backward(std::move(grad), as_rows(call.result), take_log);
+    inputs.add(0, kernels::transpose(std::move(grad), axis, -1));
+  };
+  return operate({name, whole_along(axis, x.rank()), x.shape(), x.dtype(), forward, {0, true}, backward}, {x});
 }
 
 }  // namespace
 
-Tensor sum(const Tensor& x, const Over& over, bool keep_axes) {
+Tensor sum(const Tensor& input, const Over& over, bool keep_axes) {
+  const Tensor x = countable(input);
   const Reduction reduction("sum", x.shape(), over, keep_axes);
-  return record("sum", kernels::reshape(kernels::sum(countable(x), reduction.axes), reduction.result), {x},
-                [kept = reduction.kept, shape = x.shape()](const Tensor& grad, auto& inputs) {
-                  inputs.add(0, kernels::broadcast(kernels::reshape(grad, kept), shape));
-                });
+  const Axes& axes = reduction.axes;
+  const auto forward = [axes](Call& call) { return kernels::reshape(kernels::sum(call[0], axes), call.shape); };
+  const auto backward = [axes](const Array& grad, const Call& /*call*/, InputGradients& inputs) {
+    inputs.add(0, kernels::broadcast(unreduced(grad, inputs.shape(0), axes), inputs.shape(0)));
+  };
+  return operate({"sum", reduction.summed_axes, reduction.result, x.dtype(), forward, {}, backward}, {x});
 }
 
 Tensor mean(const Tensor& x, const Over& over, bool keep_axes) {
@@ -77,31 +109,15 @@ Tensor min(const Tensor& x, const Over& over, bool keep_axes) {
 }
 
 Tensor argmax(const Tensor& x, int axis) {
-  const Tensor values = stop_gradient(x);
+  const Tensor values = x.traced({});
   const Tensor is_nan = values != values;  // NOLINT(misc-redundant-expression)
   const Tensor is_top = values == largest("argmax", values, axis, true) || is_nan;
   const Index count = x.shape()[axis];
   return min(transpose(where(transpose(is_top, axis, -1), arange(count), count), axis, -1), axis);
 }
 
-Tensor softmax(const Tensor& logits, int axis) {
-  const Tensor x = detail::as_float(logits);
-  axis = checked_axis("softmax", x.shape(), axis);
-  const Array y = softmax_along(x, axis, false);
-  return record("softmax", y, {x}, [y, axis](const Tensor& grad, auto& inputs) {
-    const Array mean = kernels::sum(map(std::multiplies<>{}, grad, y), {axis});
-    inputs.add(0, map([](auto g, auto p, auto m) { return p * (g - m); }, grad, y, mean));
-  });
-}
+Tensor softmax(const Tensor& logits, int axis) { return softmax_along("softmax", logits, axis, false); }
 
-Tensor log_softmax(const Tensor& logits, int axis) {
-  const Tensor x = detail::as_float(logits);
-  axis = checked_axis("log_softmax", x.shape(), axis);
-  const Array y = softmax_along(x, axis, true);
-  return record("log_softmax", y, {x}, [y, axis](const Tensor& grad, auto& inputs) {
-    const auto rule = [](auto g, auto log_p, auto total) { return g - kernels::exp_of_negative(log_p) * total; };
-    inputs.add(0, map(rule, grad, y, kernels::sum(grad, {axis})));
-  });
-}
+Tensor log_softmax(const Tensor& logits, int axis) { return softmax_along("log_softmax", logits, axis, true); }
 
 }  // namespace pairgrad

@@ -1,7 +1,7 @@
 #include "pairgrad/framework/ops/shapes.hpp"
 
 #include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/record.hpp"
+#include "pairgrad/framework/operation.hpp"
 
 namespace pairgrad {
 namespace {
@@ -10,14 +10,69 @@ using kernels::Array;
 
 Shape without(const Shape& shape, int axis) { return shape.before(axis) + shape.from(axis + 1); }
 
-// An operation that shows some of the elements of `x`, each once.
-template <class View>
-Tensor partial_view(std::string_view name, const Tensor& x, View view) {
-  return record(name, view(x), {x}, [view, shape = x.shape()](const Tensor& grad, auto& inputs) {
-    Array total = kernels::zeros(shape, grad.dtype());
-    kernels::copy(grad, view(total));
-    inputs.add(0, std::move(total));
-  });
+Axes in_sequence(int rank) {
+  Axes order;
+  while (order.rank() < rank) order.push_back(order.rank());
+  return order;
+}
+
+template <class Forward, class Backward>
+Tensor view(const char* name, std::string axes, const Tensor& x, const Shape& shape, Forward forward,
+            Backward backward) {
+  return operate({.name = name,
+                  .axes = std::move(axes),
+                  .shape = shape,
+                  .dtype = x.dtype(),
+                  .forward = [=](Call& call) { return forward(call[0], call.shape); },
+                  .backward = [=](const Array& grad, const Call& /*call*/,
+                                  InputGradients& inputs) { inputs.add(0, backward(grad, inputs)); },
+                  .is_view = true},
+                 {x});
+}
+
+// A view that shows some of the elements of `x`, each once.
+template <class Show>
+Tensor partial_view(const char* name, std::string axes, const Tensor& x, const Shape& shape, Show show) {
+  return view(
+      name, std::move(axes), x, shape, [=](const Array& whole, const Shape& /*shape*/) { return show(whole); },
+      [=](const Array& grad, InputGradients& inputs) {
+        Array total = inputs.take_writable(0);
+        kernels::copy(kernels::accumulate(show(total), grad), show(total));
+        return total;
+      });
+}
+
+Tensor permuted(const char* name, const Tensor& x, const Axes& order) {
+  if (std::is_sorted(order.begin(), order.end())) return x;
+  Shape shape;
+  std::string axes = letters(x.rank()) + "->";
+  for (const Index axis : order) {
+    shape.push_back(x.shape()[static_cast<int>(axis)]);
+    axes += axes[axis];
+  }
+  return view(
+      name, std::move(axes), x, shape,
+      [=](const Array& part, const Shape& /*shape*/) { return kernels::permute(part, order); },
+      [=](const Array& grad, InputGradients& /*inputs*/) { return kernels::permute(grad, kernels::inverse(order)); });
+}
+
+// Two axes go together if as many elements come before each, since a range of one is then a range of the other.
+std::string reshape_axes(const Shape& from, const Shape& to) {
+  std::string result(to.rank(), 'A');
+  std::string input(from.rank(), 'A');
+  for (Index i = 0, j = 0, before_i = 1, before_j = 1; i < from.rank() && j < to.rank();) {
+    const Index size_i = from[static_cast<int>(i)];
+    const Index size_j = to[static_cast<int>(j)];
+    if (before_i == before_j && size_i > 1 && size_j > 1) input[i] = result[j] = static_cast<char>('a' + i);
+    if (size_i == 1 || (size_j != 1 && before_i <= before_j)) {
+      before_i *= size_i;
+      ++i;
+    } else {
+      before_j *= size_j;
+      ++j;
+    }
+  }
+  return input + "->" + result;
 }
 
 }  // namespace
@@ -33,14 +88,14 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   }
   require(sizes.elements() == x.size(), "reshape: the {} elements of {} do not fill {}", x.size(), x.shape(), shape);
   if (sizes == x.shape()) return x;
-  return record("reshape", kernels::reshape(x, sizes), {x},
-                [from = x.shape()](const Tensor& grad, auto& inputs) { inputs.add(0, kernels::reshape(grad, from)); });
+  return view("reshape", reshape_axes(x.shape(), sizes), x, sizes, kernels::reshape,
+              [](const Array& grad, InputGradients& inputs) { return kernels::reshape(grad, inputs.shape(0)); });
 }
 
 Tensor transpose(const Tensor& x, int first, int second) {
-  for (const int axis : {first, second}) checked_axis("transpose", x.shape(), axis);
-  return record("transpose", kernels::transpose(x, first, second), {x},
-                [=](const Tensor& grad, auto& inputs) { inputs.add(0, kernels::transpose(grad, first, second)); });
+  Axes order = in_sequence(x.rank());
+  std::swap(order[checked_axis("transpose", x.shape(), first)], order[checked_axis("transpose", x.shape(), second)]);
+  return permuted("transpose", x, order);
 }
 
 Tensor permute(const Tensor& x, const Axes& order) {
@@ -50,10 +105,7 @@ Tensor permute(const Tensor& x, const Axes& order) {
     require(std::count(axes.begin(), axes.end(), axis) == 1, "permute: {} must name each axis of {} once", order,
             x.shape());
   }
-  if (std::is_sorted(axes.begin(), axes.end())) return x;
-  return record("permute", kernels::permute(x, axes), {x}, [axes](const Tensor& grad, auto& inputs) {
-    inputs.add(0, kernels::permute(grad, kernels::inverse(axes)));
-  });
+  return permuted("permute", x, axes);
 }
 
 Tensor unsqueeze(const Tensor& x, int axis) {
@@ -72,8 +124,8 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
   if (x.shape() == shape) return x;
   shape.elements();
   require(broadcasts_to(x.shape(), shape), "broadcast_to: {} does not broadcast to {}", x.shape(), shape);
-  return record("broadcast_to", kernels::broadcast(x, shape), {x},
-                [from = x.shape()](const Tensor& grad, auto& inputs) { inputs.add(0, kernels::sum_to(grad, from)); });
+  return view("broadcast_to", element_wise, x, shape, kernels::broadcast,
+              [](const Array& grad, InputGradients& inputs) { return kernels::sum_to(grad, inputs.shape(0)); });
 }
 
 Tensor slice(const Tensor& x, int axis, Index start, std::optional<Index> stop, Index step) {
@@ -84,9 +136,11 @@ Tensor slice(const Tensor& x, int axis, Index start, std::optional<Index> stop, 
   require(0 <= first && first <= end && end <= size, "slice: {} to {} is not a range within axis {} of {}", start,
           stop.value_or(size), axis, x.shape());
   require(step > 0, "slice: the step must be positive, but is {}", step);
-  return partial_view("slice", x, [=](const Array& whole) {
-    return kernels::slice(whole, axis, first, divide_up(end - first, step), step);
-  });
+  Shape shape = x.shape();
+  const Index count = shape[axis] = divide_up(end - first, step);
+  if (count == size) return x;
+  return partial_view("slice", whole_along(axis, x.rank()), x, shape,
+                      [=](const Array& whole) { return kernels::slice(whole, axis, first, count, step); });
 }
 
 Tensor select(const Tensor& x, int axis, Index position) {
@@ -102,16 +156,37 @@ Tensor diagonal(const Tensor& x, int first, int second) {
   second = checked_axis("diagonal", x.shape(), second);
   require(first != second && x.shape()[first] == x.shape()[second],
           "diagonal: axes {} and {} of {} must be two axes of one size", first, second, x.shape());
-  return partial_view("diagonal", x, [=](Array whole) {
-    whole.strides[first] += whole.strides[second];
-    return Array{whole.memory, without(whole.shape, second), without(whole.strides, second), whole.dtype};
-  });
+  std::string input = letters(x.rank());
+  input[first] = input[second] = 'A';
+  return partial_view(
+      "diagonal", input + "->" + std::string(input).erase(second, 1), x, without(x.shape(), second), [=](Array whole) {
+        whole.strides[first] += whole.strides[second];
+        return Array{whole.memory, without(whole.shape, second), without(whole.strides, second), whole.dtype};
+      });
 }
 
-Tensor contiguous(const Tensor& x) {
-  if (kernels::is_contiguous(x)) return x;
-  return record("contiguous", kernels::contiguous(x), {x},
-                [](const Tensor& grad, auto& inputs) { inputs.add(0, grad); });
+Tensor contiguous(const Tensor& x) { return detail::arranged(x, in_sequence(x.rank())); }
+
+Tensor detail::arranged(const Tensor& x, const Axes& order) {
+  const auto is_arranged = [order](const Array& values) {
+    return kernels::is_contiguous(kernels::permute(values, order));
+  };
+  if (!x.is_deferred() && is_arranged(x)) return x;
+  const auto forward = [=](Call& call) {
+    if (!call.into.defined() && is_arranged(call[0])) return call[0];
+    Array result = call.into.defined() ? call.into : kernels::empty_in_order(call.shape, call[0].dtype, order);
+    kernels::copy(call[0], result);
+    return result;
+  };
+  const auto backward = [](const Array& grad, const Call& /*call*/, InputGradients& inputs) { inputs.add(0, grad); };
+  return operate({.name = "contiguous",
+                  .axes = element_wise,
+                  .shape = x.shape(),
+                  .dtype = x.dtype(),
+                  .forward = forward,
+                  .backward = backward,
+                  .order = order},
+                 {x});
 }
 
 }  // namespace pairgrad

@@ -24,7 +24,12 @@ Tensor slice(const Tensor& x, int axis, Index start, std::optional<Index> stop =
 Tensor select(const Tensor& x, int axis, Index position);
 /// The elements whose positions along two axes of one size are equal. The second axis is dropped.
 Tensor diagonal(const Tensor& x, int first, int second);
-/// The same values in row-major memory. It spares repeated copies of a transposed tensor that many tiles read.
+/// The same values in row-major memory.
 Tensor contiguous(const Tensor& x);
+
+namespace detail {
+/// The same values, with their axes lying in memory in the given order, outermost first.
+Tensor arranged(const Tensor& x, const Axes& order);
+}  // namespace detail
 
 }  // namespace pairgrad

@@ -24,6 +24,7 @@ class Operand {
   }
 
   const Tensor& tensor() const { return tensor_; }
+  Tensor as(DType dtype) const;
   /// The narrowest type that a result may have. A number leaves the width to the tensors beside it.
   DType least_dtype() const { return is_number_ ? std::min(tensor_.dtype(), DType::float32) : tensor_.dtype(); }
 
@@ -34,10 +35,13 @@ class Operand {
 
 namespace detail {
 
+/// `dtype`, or the least float type that the open scopes allow if that is wider.
+DType widened(DType dtype);
+
 /// `x`, or `x` as float32 if it is not a float tensor.
 Tensor as_float(const Tensor& x);
 
-/// Throws, naming `operation`, unless the defined tensors have one float type. Under gradcheck it widens them instead.
+/// Throws, naming `operation`, unless the defined tensors have one float type once they are `widened`.
 void require_one_float_type(std::string_view operation, std::initializer_list<Tensor*> tensors);
 
 }  // namespace detail

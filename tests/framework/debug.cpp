@@ -23,32 +23,44 @@ TEST_CASE("a module prints as a table of its members and their counts") {
         "16 parameters, 12 of them trainable");
 }
 
-TEST_CASE("a tape is drawn with names and shapes, inside tiles too, and names stay text") {
+TEST_CASE("a tape is drawn with names and whole shapes, whatever the plan, and names stay text") {
   pg::Rng rng(0);
   const pg::Transition module({.channels = 4}, rng);
-  for (const Index lean_above : {0, 1 << 20}) {
-    const pg::TilingScope scope({.rows = 2, .lean_above_bytes = lean_above});
+  for (const Index rows : {0, 2}) {
+    const pg::TilingScope scope({.rows = rows});
     pg::Tape tape;
-    const Tensor y = module(tape.watch(pg::ones({5, 4})));
+    const Tensor y = pg::recompute(pg::exp, module(tape.watch(pg::ones({5, 4}))));
     const Tensor loss = pg::record("a\"] b\\ &lt;", pg::sum(y), {y}, [](auto&, auto&) {});
     const std::string dot = pg::graphviz(tape, module);
     for (const char* part :
-         {R"(label="input\n[5, 4]")", R"(label="relu\n[2, 16]")", R"(label="transition1/weights\n[4, 16]")",
-          R"(label="tiled\n[5, 4]")", R"(label="a\"] b\\ &amp;lt;\n[]")"}) {
+         {R"(label="input\n[5, 4]")", R"(label="relu\n[5, 16]")", R"(label="transition1/weights\n[4, 16]")",
+          R"(label="recompute\n[5, 4]")", R"(label="a\"] b\\ &amp;lt;\n[]")"}) {
       CHECK_MENTIONS(dot, part);
     }
     CHECK(dot.find("relu") == dot.rfind("relu"));
-    CHECK(mentions(dot, "recompute") == (lean_above == 0));
+    CHECK(!mentions(dot, "region"));
     tape.backward(loss);
     CHECK_ERROR(pg::graphviz(tape), "before calling backward");
   }
+}
+
+TEST_CASE("the plan shows what ran together, what was stored and replayed, and what stopped a region") {
+  const Threads two(2);
+  const pg::TilingScope scope({.lean_above_bytes = 0});
+  const pg::PlanLog log;
+  const auto function = [](const Tensor& x) { return pg::exp(pg::softmax(pg::tanh(x * 2), 0)) * pg::transpose(x); };
+  gradient_of([&](auto& x) { return pg::softmax(function(x), 1); }, pg::ones({512, 512}));
+  CHECK_MENTIONS(to_string(log), "tiles of [43] from [512], 100% replayed:\n");
+  CHECK_MENTIONS(to_string(log), "  stops at softmax [512, 512]: it needs the whole of an axis that is cut\n");
+  CHECK_MENTIONS(to_string(log), "  multiply [512, 512]\n  softmax [512, 512]\n  sum [], stored\n");
+  CHECK_MENTIONS(to_string(log), "whole: softmax [512, 512]\n");
 }
 
 TEST_CASE("a profile has forward and backward time for each operation, in tiles too" * doctest::test_suite("threads")) {
   const Threads three(3);
   const pg::TilingScope scope({.rows = 2});
   const pg::Profile profile;
-  gradient_of([](auto& x) { return pg::tiled(pg::sigmoid, x) * pg::exp(pg::ones({3})); }, pg::ones({20, 3}));
+  gradient_of([](auto& x) { return pg::sigmoid(x) * pg::exp(pg::ones({3})); }, pg::ones({20, 3}));
   auto times = profile.times();
   CHECK(times["sigmoid"].forward > 0);
   CHECK(times["sigmoid"].backward > 0);
@@ -62,8 +74,7 @@ TEST_CASE("FiniteCheck names the first operation that makes a NaN or an infinity
   {
     const pg::FiniteCheck check;
     CHECK_ERROR(pg::sum(pg::exp(pg::log(x - 1))), "log: its result [2, 2] is the first to hold an infinity, at [0, 0]");
-    CHECK_ERROR(pg::tiled([](auto& rows) { return 2 * pg::sqrt(-rows); }, x),
-                "sqrt: its result [2, 2] is the first to hold a NaN");
+    CHECK_ERROR(2 * pg::sqrt(-pg::ones({600, 600})), "sqrt: its result [600, 600] is the first to hold a NaN");
     CHECK_ERROR(gradient_of([](auto& v) { return pg::sqrt(2 * v); }, x),
                 "sqrt: its gradient [2, 2] is the first to hold an infinity, at [1, 0]");
   }

@@ -127,22 +127,6 @@ TEST_CASE("gradcheck flags an unused parameter, and one that visit omits") {
   CHECK(captured.rows.size() == 4);
 }
 
-TEST_CASE("gradcheck reports a tiled function that mixes rows, on however small an input") {
-  using T = const Tensor&;
-  pg::Rng rng(0);
-  for (const Index rows : {1, 2, 50}) {
-    const Tensor x = pg::randn({rows, 3}, rng);
-    for (const auto& mixing : std::vector<std::function<Tensor(T)>>{
-             [](T v) { return pg::softmax(v, 0); }, [](T v) { return v - pg::mean(v, 0); },
-             [](T v) { return v - pg::max(v, 0); },
-             [](T v) { return v * pg::unsqueeze(pg::arange(v.shape()[0]) + 1, 1); },
-             [](T v) { return v / v.shape()[0]; }}) {
-      CHECK_MENTIONS(to_string(pg::gradcheck([&](T v) { return pg::tiled(mixing, v); }, x)),
-                     "FAILED\n  a function given to tiled mixes rows");
-    }
-  }
-}
-
 TEST_CASE("gradcheck raises no false alarm") {
   using T = const Tensor&;
   pg::Rng rng(0);
@@ -213,10 +197,8 @@ TEST_CASE("huge and tiny values neither hide a fault from gradcheck nor fake one
   }
 }
 
-TEST_CASE("gradcheck takes a function that makes its own module, or whose tiles refuse other values") {
+TEST_CASE("gradcheck takes a function that makes its own module") {
   pg::Rng rng(0);
   const Tensor x = pg::randn({4, 3}, rng);
   CHECK(pg::gradcheck([](const Tensor& v) { return pg::LayerNorm(3)(v); }, x));
-  const auto bounded = [](const Tensor& v, const Tensor& high) { return pg::clamp(v, 0.5, high); };
-  CHECK(pg::gradcheck([&](auto& v, auto& high) { return pg::tiled(bounded, v, high); }, x, pg::full({4, 1}, 0.6)));
 }

@@ -80,6 +80,29 @@ TEST_CASE("every operation's gradient passes gradcheck, and is the same in float
   });
 }
 
+TEST_CASE("every operation gives the same values and gradients on tiles, kept or replayed") {
+  for_each_sample([](const Operation& bare, const Tensors& narrow) {
+    // An operation is cut only along with others.
+    Operation operation = bare;
+    operation.run = [&](Tensors x) {
+      for (Tensor& input : x) input = input * 1;
+      return bare.run(x) * 1;
+    };
+    const Tensors inputs = converted(narrow, DType::float64);
+    const auto results = [&] {
+      Tensors all = bare.differentiable ? gradients_of(operation, inputs, Layout::dense) : Tensors{};
+      all.push_back(operation.run(inputs));
+      return all;
+    };
+    const Tensors expected = results();
+    for (const pg::Tiling tiling : {pg::Tiling{.rows = 3}, {.rows = 10, .lean_above_bytes = 0}}) {
+      const pg::TilingScope scope(tiling);
+      const Tensors found = results();
+      for (std::size_t i = 0; i < found.size(); ++i) CHECK(deviation(found[i], expected[i]) <= 1e-12);
+    }
+  });
+}
+
 TEST_CASE("every operation refuses its invalid arguments, naming the fault") {
   for (const Operation& operation : operation_table()) {
     INFO(operation.name);

@@ -29,7 +29,8 @@ TEST_CASE("adding gradients in place never changes a tensor that someone holds")
   pg::Tape tape;
   const Tensor a = tape.watch(pg::ones({3, 3}));
   const Tensor b = tape.watch(pg::ones({3, 3}));
-  const Tensor first = pg::linear(a, pg::ones({3, 3})) + pg::tiled([](auto& rows) { return 2 * rows; }, b);
+  const Tensor first = pg::linear(a, pg::ones({3, 3})) + 2 * b;
+  const pg::TilingScope scope({.rows = 2});
   const pg::Gradients gradients = tape.backward(first + (a + b), cotangent);
   CHECK(same_bits(cotangent, pg::ones({3, 3})));
   CHECK(same_bits(gradients[a], pg::full({3, 3}, 4)));

@@ -1,0 +1,37 @@
+#include "pairgrad/framework/kernels/noise.hpp"
+
+#include "pairgrad/framework/kernels/threads.hpp"
+
+namespace pairgrad::kernels {
+namespace {
+
+// The `position`-th number of SplitMix64.
+constexpr std::uint64_t random_bits(std::uint64_t seed, std::uint64_t position) {
+  std::uint64_t word = seed + position * 0x9e3779b97f4a7c15;
+  word = (word ^ (word >> 30)) * 0xbf58476d1ce4e5b9;
+  word = (word ^ (word >> 27)) * 0x94d049bb133111eb;
+  return word ^ (word >> 31);
+}
+
+}  // namespace
+
+Array dropout_factors(const Array& rows, const Array& columns, std::uint64_t seed, double rate, DType dtype) {
+  const Array starts = contiguous(rows);
+  const Array steps = contiguous(columns);
+  const Index count = steps.size();
+  const auto threshold = static_cast<std::uint64_t>(rate * 0x1p64);
+  Array out = empty(broadcast_shapes("dropout", rows.shape, columns.shape), dtype);
+  with_float_type(dtype, [&]<class T>() {
+    parallel_pieces(starts.size(), rows_per_task(count), [&, kept = T(1 / (1 - rate))](Index first, Index end) {
+      for (Index i = first; i < end; ++i) {
+        const Index start = starts.data<Index>()[i];
+        const Index* step = steps.data<Index>();
+        T* row = out.data<T>() + i * count;
+        for (Index j = 0; j < count; ++j) row[j] = random_bits(seed, start + step[j]) < threshold ? T(0) : kept;
+      }
+    });
+  });
+  return out;
+}
+
+}  // namespace pairgrad::kernels

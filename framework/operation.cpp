@@ -1,0 +1,86 @@
+#include "pairgrad/framework/operation.hpp"
+
+#include "pairgrad/framework/planner/deferred.hpp"
+#include "pairgrad/framework/recording.hpp"
+
+namespace pairgrad {
+namespace {
+
+// Below this, tensors stay in the cache anyway, and planning would cost more than it saves.
+constexpr Index deferred_from_bytes = Index{256} << 10;
+
+bool is_worth_deferring(const Operation& operation, std::span<const Tensor> inputs) {
+  const Context& scopes = context();
+  if (scopes.at_once) return false;
+  const auto is_empty = [](const Tensor& x) { return x.defined() && x.size() == 0; };
+  const auto is_large = [&](const Shape& shape, DType dtype) {
+    return scopes.tiling.rows > 0 || (!operation.is_view && shape.elements() * size_of(dtype) >= deferred_from_bytes);
+  };
+  const auto waits = [&](const Tensor& x) {
+    return x.is_deferred() || (x.defined() && is_large(x.shape(), x.dtype()));
+  };
+  return (is_large(operation.shape, operation.dtype) || std::any_of(inputs.begin(), inputs.end(), waits)) &&
+         operation.shape.elements() > 0 && std::none_of(inputs.begin(), inputs.end(), is_empty);
+}
+
+std::string labels_of(std::string_view term, const Shape& shape, bool declared) {
+  if (term.starts_with("...")) term.remove_prefix(3);
+  std::string labels(shape.rank(), Labels::whole);
+  for (int axis = 0; axis < shape.rank() && declared; ++axis) {
+    const Index place = std::ssize(term) - shape.rank() + axis;
+    const char label = place < 0 ? static_cast<char>('0' - place) : term[place];
+    if (shape[axis] != 1 && (label < 'A' || label > 'Z')) labels[axis] = label;
+  }
+  return labels;
+}
+
+}  // namespace
+
+Labels::Labels(const Operation& operation, std::span<const Tensor> tensors) {
+  const std::size_t arrow = operation.axes.find("->");
+  const bool declared = arrow != std::string::npos;
+  std::string_view terms = std::string_view(operation.axes).substr(0, arrow);
+  for (const Tensor& x : tensors) {
+    const std::size_t comma = terms.find(',');
+    inputs.push_back(x.defined() ? labels_of(terms.substr(0, comma), x.shape(), declared) : "");
+    if (comma != std::string::npos) terms.remove_prefix(comma + 1);
+  }
+  result = labels_of(declared ? operation.axes.substr(arrow + 2) : "", operation.shape, declared);
+}
+
+Tensor run_whole(const Operation& operation, std::span<const Tensor> inputs, GradientRule* rule) {
+  Call call{inputs, operation.shape};
+  Tensor result = operation.forward(call);
+  Observer::tell(&Observer::finished, operation.name, false, result);
+  if (!rule) return result;
+  std::vector<Tensor> kept(operation.reads.inputs == 0 ? 0 : inputs.size());
+  for (std::size_t i = 0; i < kept.size(); ++i) {
+    if (operation.reads.input(i)) kept[i] = inputs[i];
+  }
+  *rule = [backward = operation.backward, kept = std::move(kept), result = operation.reads.result ? result : Tensor{},
+           note = std::move(call.note)](std::span<Tensor> grads, InputGradients& to) {
+    const Shape shape = grads[0].shape();
+    backward(std::move(grads[0]).release(), {kept, shape, {}, result, note}, to);
+  };
+  return result;
+}
+
+Tensor operate(Operation&& operation, std::span<const Tensor> inputs) {
+  const std::shared_ptr<Recording>& recording = Recording::current();
+  for (const Tensor& x : inputs) {
+    // What another scope left waiting is run by itself, or a plan would depend on who reads it first.
+    if (x.is_deferred() && x.value().guard != recording->guard) x.array();
+  }
+  std::vector<Index> slots;
+  if (operation.backward && is_float(operation.dtype)) slots = recording->slots_of(inputs);
+  if (is_worth_deferring(operation, inputs)) return defer(std::move(operation), inputs, std::move(slots));
+
+  compute(inputs);
+  GradientRule rule;
+  Tensor result = run_whole(operation, inputs, !slots.empty() && recording->keeps_rules() ? &rule : nullptr);
+  recording->add(operation.name, std::move(slots), {&result, 1}, std::move(rule));
+  Observer::tell(&Observer::called, operation, inputs, result);
+  return result;
+}
+
+}  // namespace pairgrad

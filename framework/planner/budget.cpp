@@ -1,0 +1,86 @@
+// What a region's backward pass needs, and how much of that the tape keeps.
+#include <set>
+
+#include "pairgrad/framework/planner/region.hpp"
+
+namespace pairgrad {
+namespace {
+
+constexpr double multiplications_per_pass = 16;  // An element-wise operation costs about as much as so many.
+
+// What keeping all of a region's tiles would add to the tape, and spare the backward pass.
+struct Offer {
+  Region* region;
+  double bytes = 0;
+  double work = 0;
+};
+
+// The memory behind a tensor that the plan will compute, or null for one that the program had already.
+const Value* planned_memory(const Tensor& x) {
+  if (!x.is_deferred()) return nullptr;
+  const Deferred& deferred = *x.value().deferred;
+  return deferred.step->operation.is_view ? planned_memory(deferred.inputs[0]) : &x.value();
+}
+
+}  // namespace
+
+bool Region::has_at_hand(Index item, bool kept) const {
+  const Item& it = items[item];
+  return !it.step || it.whole.defined() || it.costly || (kept && !it.step->operation.is_view);
+}
+
+std::vector<bool> Region::needed(bool kept) const {
+  std::vector<bool> marks(items.size());
+  for (Index i = std::ssize(items) - 1; i >= 0; --i) {
+    const Item& item = items[i];
+    if (!item.step) continue;
+    const Reads reads = item.gradients.empty() ? Reads{} : item.step->operation.reads;
+    if (reads.result) marks[i] = true;
+    const bool replayed = marks[i] && !has_at_hand(i, kept);
+    for (std::size_t k = 0; k < item.inputs.size(); ++k) {
+      if (item.inputs[k] != absent && (replayed || reads.input(k))) marks[item.inputs[k]] = true;
+    }
+  }
+  return marks;
+}
+
+void share_budget(std::vector<Region>& regions, Index bytes) {
+  std::set<const Value*> counted;
+  std::vector<Offer> offers;
+  Index largest = 0;
+  for (Region& region : regions) {
+    const std::vector<bool> if_replayed = region.needed(false);
+    const std::vector<bool> if_kept = region.needed(true);
+    Offer offer{&region};
+    for (Index i = 0; i < std::ssize(region.items); ++i) {
+      const Region::Item& item = region.items[i];
+      const Index size = bytes_of(item.shape, item.dtype);
+      if (item.whole.defined()) {
+        const Value* memory = planned_memory(item.whole);
+        const Index stored = memory ? bytes_of(memory->array.shape, memory->array.dtype) : 0;
+        largest = std::max(largest, stored);
+        if (if_replayed[i] && counted.insert(memory).second) region.held_bytes += stored;
+      } else if (item.costly) {
+        region.held_bytes += if_replayed[i] ? size : 0;
+      } else if (const Operation& operation = item.step->operation; !operation.is_view) {
+        const double each = multiplications_per_pass + static_cast<double>(operation.depth);
+        offer.bytes += if_kept[i] ? static_cast<double>(size) : 0;
+        offer.work += if_replayed[i] ? each * static_cast<double>(item.shape.elements()) : 0;
+      }
+    }
+    bytes -= region.held_bytes;
+    if (offer.bytes > 0) offers.push_back(offer);
+  }
+
+  std::stable_sort(offers.begin(), offers.end(),
+                   [](const Offer& a, const Offer& b) { return a.work / a.bytes > b.work / b.bytes; });
+  auto spare = static_cast<double>(bytes - 2 * largest);  // A gradient coming in, and one going out
+  for (const auto& [region, size, work] : offers) {
+    // Part of a region may be kept, so that memory has no cliff as the sizes grow.
+    region->kept_share = std::clamp(spare / size, 0.0, 1.0);
+    region->held_bytes += static_cast<Index>(region->kept_share * size);
+    spare -= size;
+  }
+}
+
+}  // namespace pairgrad

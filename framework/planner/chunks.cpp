@@ -1,0 +1,78 @@
+#include "pairgrad/framework/planner/chunks.hpp"
+
+#include <deque>
+#include <optional>
+
+#include "pairgrad/framework/context.hpp"
+#include "pairgrad/framework/kernels/threads.hpp"
+#include "pairgrad/framework/record.hpp"
+
+namespace pairgrad {
+namespace {
+
+void add_all(PartialSums& totals, PartialSums& more) {
+  for (auto& [key, sum] : more) add_onto(totals[key], std::move(sum));
+}
+
+// The tiles that one thread starts on, as a run of chunks. Their sums are added as early as their order allows, to free
+// their memory.
+class Share {
+ public:
+  std::size_t add_chunk() {
+    finished_.emplace_back();
+    return finished_.size() - 1;
+  }
+
+  void finish(std::size_t chunk, PartialSums sums) {
+    const std::lock_guard lock(mutex_);
+    finished_[chunk] = std::move(sums);
+    for (; added_ < finished_.size() && finished_[added_]; ++added_) add_all(totals, *finished_[added_]);
+  }
+
+  PartialSums totals;
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::optional<PartialSums>> finished_;
+  std::size_t added_ = 0;
+};
+
+struct Chunk {
+  Index first;
+  Index end;
+  Share* share;
+  std::size_t place;
+};
+
+}  // namespace
+
+PartialSums for_each_tile(Index tiles, const std::function<void(Index, PartialSums&)>& work) {
+  // Each share is cut into ever smaller chunks, so that the threads finish together even if one is held up.
+  const Index count = threads();
+  std::deque<Share> shares(count);
+  std::vector<Chunk> chunks;
+  for (Index share = 0, first = 0; share < count; ++share) {
+    for (const Index end = divide_up(tiles * (share + 1), count); first < end; first = chunks.back().end) {
+      const Index size = divide_up(end - first, count == 1 ? 1 : 2);
+      chunks.push_back({first, first + size, &shares[share], shares[share].add_chunk()});
+    }
+  }
+
+  Context inside = context();
+  inside.recording = nullptr;
+  inside.at_once = true;
+  kernels::parallel_for(std::ssize(chunks), [&](Index number) {
+    const Override scopes(context(), inside);
+    Observer::tell(&Observer::resumed);
+    const Chunk& chunk = chunks[number];
+    PartialSums sums;
+    for (Index tile = chunk.first; tile < chunk.end; ++tile) work(tile, sums);
+    chunk.share->finish(chunk.place, std::move(sums));
+  });
+  Observer::tell(&Observer::resumed);
+  PartialSums totals;
+  for (Share& share : shares) add_all(totals, share.totals);
+  return totals;
+}
+
+}  // namespace pairgrad

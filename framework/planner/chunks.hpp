@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "pairgrad/framework/tensor.hpp"
+
+namespace pairgrad {
+
+/// What several tiles add up, by the number of a region's item and of the first tile that shares that part of it.
+using PartialSums = std::map<std::pair<Index, Index>, Tensor>;
+
+/// Calls `work` for each tile, across the threads, with the caller's scopes in force and nothing deferred or recorded.
+/// The sums are added in an order that depends on the numbers of tiles and threads alone.
+PartialSums for_each_tile(Index tiles, const std::function<void(Index tile, PartialSums& sums)>& work);
+
+}  // namespace pairgrad

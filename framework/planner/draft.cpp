@@ -1,0 +1,268 @@
+// Which operations join a region, and along which axes it is cut.
+#include <optional>
+#include <set>
+
+#include "pairgrad/framework/kernels/threads.hpp"
+#include "pairgrad/framework/planner/graph.hpp"
+
+namespace pairgrad::planner {
+namespace {
+
+// Small enough for a few results to share a second-level cache, and large enough to hide the cost of a call.
+constexpr Index elements_per_tile = 24576;
+// With fewer uses of each of its elements in a tile, packing a factor would cost as much as multiplying by it.
+constexpr double fewest_uses_per_tile = 96;
+// Beyond these, a tile's results would crowd the cache, and the region's inputs the memory.
+constexpr std::size_t most_members = 96;
+constexpr std::size_t most_waiting_inputs = 8;
+
+constexpr Placement nowhere{absent, absent, absent, absent, absent, absent};
+
+int position_of(char label, const std::string& labels) {
+  const std::size_t position = labels.find(label);
+  return position == std::string::npos ? absent : static_cast<int>(position);
+}
+
+bool has(const Placement& placement, Index axis) {
+  return std::find(placement.begin(), placement.end(), axis) != placement.end();
+}
+
+// Cutting the densest axis but not the next would leave a tile scattered in short runs.
+bool scatters(const Shape& shape, const Axes& order, const Placement& placement) {
+  Axes densest;
+  for (int i = shape.rank() - 1; i >= 0 && densest.rank() < 2; --i) {
+    const int axis = order.rank() > 0 ? static_cast<int>(order[i]) : i;
+    if (shape[axis] > 1) densest.push_back(axis);
+  }
+  return densest.rank() == 2 && has(placement, densest[0]) && !has(placement, densest[1]);
+}
+
+Index largest_size(const Node& node) {
+  Index size = node.tensor.size();
+  for (const Tensor& x : node.deferred().inputs) size = std::max(size, x.defined() ? x.size() : 0);
+  return size;
+}
+
+class Growth {
+ public:
+  Growth(const Graph& graph, int root, const Shape& cells) : graph_(graph), root_(root), cells_(cells) {}
+
+  // Nothing if the root itself cannot be cut along these labels.
+  std::optional<Draft> grow(const std::string& cut) {
+    for (std::size_t barred = barred_.size();; barred = barred_.size()) {
+      draft_ = {};
+      if (!join(root_, cut, false, root_).empty()) return std::nullopt;
+      while (!requests_.empty()) {
+        const auto request = requests_.extract(std::prev(requests_.end()));
+        if (const std::string_view reason = consider(request.key(), request.mapped()); !reason.empty()) {
+          draft_.left_out[request.key()] = reason;
+        }
+      }
+      if (barred_.size() == barred) return std::move(draft_);
+    }
+  }
+
+ private:
+  struct Request {
+    Placement placement;
+    int reader;  // The nearest member after it that is not inflated
+    bool conflicts = false;
+  };
+
+  // Each returns why the node cannot join, or nothing if it has.
+  std::string_view consider(int number, const Request& request) {
+    const Node& node = graph_[number];
+    const bool inflated = node.step().inflated;
+    const bool is_view = node.operation().is_view;
+    if (barred_.contains(number)) return "it reads a large product that needs other axes cut";
+    if (!inflated && (draft_.members.size() >= most_members || draft_.left_out.size() >= most_waiting_inputs)) {
+      return "the region is full";
+    }
+    const bool repeated =
+        (is_view && node.stored) || std::any_of(node.consumers.begin(), node.consumers.end(), [&](int i) {
+          const auto member = draft_.members.find(i);
+          return !graph_[i].settled && (member == draft_.members.end() || member->second.repeated);
+        });
+    const bool too_large_to_store = inflated && !node.stored && node.bytes() > 2 * graph_[request.reader].bytes();
+    if (repeated && !is_view && !too_large_to_store) return "an earlier region needs it too";
+
+    std::string cut;
+    for (int axis = 0; axis < cells_.rank(); ++axis) {
+      const int own = request.placement[axis];
+      cut += own == absent ? Labels::whole : node.step().labels.result[own];
+    }
+    const std::string_view reason =
+        request.conflicts ? "it is read along different axes"
+        : std::count(request.placement.begin(), request.placement.begin() + cells_.rank(), absent) > 0
+            ? "it lacks an axis that is cut"
+            : join(number, cut, repeated, inflated ? request.reader : number);
+    // The reader then starts a region of its own, which may take in what this one could not.
+    if (!reason.empty() && too_large_to_store && !is_view && request.reader != root_) barred_.insert(request.reader);
+    return reason;
+  }
+
+  std::string_view join(int number, const std::string& cut, bool repeated, int reader) {
+    const Node& node = graph_[number];
+    const Operation& operation = node.operation();
+    const Labels& labels = node.step().labels;
+    const auto placed = [&](const std::string& term) {
+      Placement placement = nowhere;
+      for (int axis = 0; axis < cells_.rank(); ++axis) placement[axis] = position_of(cut[axis], term);
+      return placement;
+    };
+    const auto carries_all = [&](const Placement& placement) {
+      return std::count(placement.begin(), placement.begin() + cells_.rank(), absent) == 0;
+    };
+    if (position_of(Labels::whole, cut) != absent) return "it needs the whole of an axis that is cut";
+    Draft::Member member{placed(labels.result), {}, repeated};
+    const Index largest = largest_size(node);
+    if (!carries_all(member.placement) && 2 * node.tensor.size() > largest) return "its tiles would overlap";
+    if (!operation.is_view && scatters(operation.shape, operation.order, member.placement)) {
+      return "its tiles would be scattered in memory";
+    }
+    if (!operation.is_view && !node.step().inflated && !fits(node.tensor.size())) return "its tiles would be too large";
+
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const Tensor& x = node.deferred().inputs[i];
+      const Placement& placement = member.inputs.emplace_back(placed(labels.inputs[i]));
+      for (int axis = 0; axis < cells_.rank(); ++axis) {
+        if (placement[axis] != absent && x.shape()[placement[axis]] % cells_[axis] != 0) {
+          return "it merges an axis that is cut with another";
+        }
+      }
+      if (operation.depth > 0 && i < 2 && !carries_all(placement) && 2 * x.size() > largest) {
+        return "each tile would read most of a large factor";
+      }
+    }
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] == absent) continue;
+      Request& request = requests_.try_emplace(node.inputs[i], Request{member.inputs[i], reader}).first->second;
+      request.conflicts = request.conflicts || request.placement != member.inputs[i];
+    }
+    draft_.members.emplace(number, std::move(member));
+    return {};
+  }
+
+  // A cell may outgrow the cache if it is one of very many, as a row of a pair is and a sample of a batch is not.
+  bool fits(Index size) const {
+    const Index cells = cells_.elements();
+    return size / cells <= (cells < 16 ? elements_per_tile / 2 : std::max(2 * elements_per_tile, 1024 * cells));
+  }
+
+  const Graph& graph_;
+  int root_;
+  Shape cells_;
+  Draft draft_;
+  std::map<int, Request> requests_;
+  std::set<int> barred_;
+};
+
+Tiles tiles_for(const Graph& graph, const Draft& draft, const Shape& cells, const Tiling& tiling) {
+  Tiles tiles{cells, {}};
+  while (tiles.extent.rank() < cells.rank()) tiles.extent.push_back(1);
+  if (tiling.rows > 0) {
+    tiles.widen(static_cast<double>(tiling.rows), nowhere);
+    return tiles;
+  }
+  Index largest = cells.elements();
+  for (const auto& [number, member] : draft.members) {
+    const Node& node = graph[number];
+    if (node.operation().is_view) continue;
+    largest = std::max(largest, node.tensor.size());
+    for (std::size_t i = 0; i < member.inputs.size(); ++i) {
+      if (tiles.divide(member.inputs[i])) largest = std::max(largest, node.deferred().inputs[i].size());
+    }
+  }
+  tiles.widen(static_cast<double>(elements_per_tile * cells.elements()) / static_cast<double>(largest), nowhere);
+
+  for (const auto& [number, member] : draft.members) {
+    const Node& node = graph[number];
+    for (std::size_t i = 0; i < 2 && node.operation().depth > 0; ++i) {
+      auto uses = static_cast<double>(node.tensor.size() * node.operation().depth) /
+                  static_cast<double>(node.deferred().inputs[i].size());
+      for (int axis = 0; axis < cells.rank(); ++axis) {
+        if (member.inputs[i][axis] == absent) uses *= static_cast<double>(tiles.extent[axis]) / cells[axis];
+      }
+      tiles.widen(fewest_uses_per_tile / uses, member.inputs[i]);
+    }
+  }
+  tiles.even_out(threads());
+  return tiles;
+}
+
+// The bytes that are never held whole, less those of the inputs whose gradients several tiles must add up.
+// Nothing for a lone operation, whose own kernel is faster than tiles of it.
+std::optional<double> gain_of(const Graph& graph, const Draft& draft, int root) {
+  const double in_tiles = std::min(0.9, threads() / static_cast<double>(draft.tiles.count()));
+  double gain = 0;
+  bool lone = true;
+  for (const auto& [number, member] : draft.members) {
+    const Node& node = graph[number];
+    if (number != root && !node.operation().is_view) {
+      gain += node.bytes() * (1 - in_tiles);
+      lone = false;
+    }
+    for (std::size_t i = 0; i < member.inputs.size(); ++i) {
+      const Tensor& x = node.deferred().inputs[i];
+      if (x.defined() && !draft.tiles.divide(member.inputs[i])) {
+        gain -= std::min(node.bytes() / 2, 2 * static_cast<double>(bytes_of(x.shape(), x.dtype())));
+      }
+    }
+  }
+  return lone ? std::nullopt : std::optional(gain);
+}
+
+// The labels that could be cut, with their sizes, in the order in which they lie in the operation's largest tensor.
+std::vector<std::pair<char, Index>> choices_of(const Node& root) {
+  std::multimap<Index, std::pair<const std::string*, Shape>> by_size;
+  for (std::size_t i = 0; i < root.inputs.size(); ++i) {
+    const Tensor& x = root.deferred().inputs[i];
+    if (x.defined()) by_size.emplace(x.size(), std::pair{&root.step().labels.inputs[i], x.shape()});
+  }
+  by_size.emplace(root.tensor.size(), std::pair{&root.step().labels.result, root.tensor.shape()});
+  std::vector<std::pair<char, Index>> choices;
+  for (const auto& [size, tensor] : by_size) {
+    const auto& [labels, shape] = tensor;
+    for (int i = 0; i < shape.rank(); ++i) {
+      const int axis = root.operation().order.rank() > 0 ? static_cast<int>(root.operation().order[i]) : i;
+      const std::pair choice{(*labels)[axis], shape[axis]};
+      std::erase(choices, choice);
+      if (choice.first != Labels::whole) choices.push_back(choice);
+    }
+  }
+  choices.resize(std::min(choices.size(), nowhere.size()));
+  return choices;
+}
+
+}  // namespace
+
+Draft best_draft(const Graph& graph, int root, const Tiling& tiling) {
+  const Node& node = graph[root];
+  Draft best{{{root, {nowhere, std::vector(node.inputs.size(), nowhere), false}}}, {}, {}};
+  for (const int input : node.inputs) {
+    if (input != absent) best.left_out[input] = "no cut suits both";
+  }
+  if (node.operation().is_view || best.left_out.empty()) return best;
+
+  const std::vector<std::pair<char, Index>> choices = choices_of(node);
+  std::optional<double> most;
+  for (unsigned chosen = (1U << choices.size()) - 1; chosen > 0; --chosen) {
+    std::string cut;
+    Shape cells;
+    for (std::size_t i = 0; i < choices.size(); ++i) {
+      if ((chosen >> (choices.size() - 1 - i) & 1U) == 0) continue;
+      cut += choices[i].first;
+      cells.push_back(choices[i].second);
+    }
+    std::optional<Draft> draft = Growth(graph, root, cells).grow(cut);
+    if (!draft) continue;
+    draft->tiles = tiles_for(graph, *draft, cells, tiling);
+    if (const std::optional<double> gain = gain_of(graph, *draft, root); gain > most) {
+      most = gain;
+      best = *std::move(draft);
+    }
+  }
+  return best;
+}
+
+}  // namespace pairgrad::planner

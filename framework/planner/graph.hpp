@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+
+#include "pairgrad/framework/planner/region.hpp"
+
+// The planner's view of the deferred operations. It walks them from the last to the first, and grows a region
+// backwards from each result that has to be stored.
+namespace pairgrad::planner {
+
+struct Node {
+  Tensor tensor;
+  std::vector<int> inputs{};     ///< Earlier nodes, or `absent` for a tensor that is ready or omitted
+  std::vector<int> consumers{};  ///< Once for each use
+  bool stored = false;
+  bool settled = false;  ///< No region that is yet to be planned will compute it.
+
+  const Deferred& deferred() const { return *tensor.value().deferred; }
+  const Step& step() const { return *deferred().step; }
+  const Operation& operation() const { return step().operation; }
+  double bytes() const { return static_cast<double>(bytes_of(tensor.shape(), tensor.dtype())); }
+};
+
+using Graph = std::vector<Node>;
+
+/// A region that could be grown from a root.
+struct Draft {
+  struct Member {
+    Placement placement;
+    std::vector<Placement> inputs;
+    bool repeated;  ///< An earlier region computes it too.
+  };
+
+  std::map<int, Member> members;
+  std::map<int, std::string_view> left_out;  ///< The nodes that it reads, and why they did not join
+  Tiles tiles;
+};
+
+/// Of all ways to cut the root's axes, the one that keeps the most bytes out of memory; or the root alone, uncut.
+Draft best_draft(const Graph& graph, int root, const Tiling& tiling);
+
+}  // namespace pairgrad::planner

@@ -1,0 +1,319 @@
+// Runs a region forward and backward, tile by tile.
+#include <cmath>
+
+#include "pairgrad/framework/planner/chunks.hpp"
+#include "pairgrad/framework/planner/region.hpp"
+#include "pairgrad/framework/recording.hpp"
+
+namespace pairgrad {
+namespace {
+
+using kernels::Array;
+using Item = Region::Item;
+
+constexpr std::string_view copying = "copying tiles";
+
+void publish(const Tensor& x, const Array& numbers) {
+  Value& value = x.value();
+  value.array.memory = numbers.memory;
+  value.array.strides = numbers.strides;
+  value.deferred.reset();
+  value.ready.store(true, std::memory_order_release);
+}
+
+bool is_broadcast(const Array& x) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.strides[axis] == 0 && x.shape[axis] > 1) return true;
+  }
+  return false;
+}
+
+Array dense(const Array& x) { return is_broadcast(x) ? x : kernels::contiguous(x); }
+
+// `x`, or a row-major copy of it if that costs less than gathering each tile's part would.
+Tensor ready_to_cut(const Tensor& x, const Placement& placement, const Tiles& tiles) {
+  bool scattered = false;
+  for (int axis = 0; axis < tiles.cells.rank(); ++axis) {
+    const int own = placement[axis];
+    scattered = scattered || (own != absent && x.array().strides[own] == 1 && tiles.along(axis) > 1 &&
+                              x.shape()[own] / tiles.along(axis) < 16);
+  }
+  return (scattered || !tiles.divide(placement)) && !kernels::is_contiguous(x) ? Tensor(dense(x)) : x;
+}
+
+// One tile's part of each item, and the notes of its operations.
+struct TileState {
+  std::vector<Tensor> values;
+  std::vector<Tensor> notes;
+};
+
+class Execution {
+ public:
+  Execution(Region region, bool recorded)
+      : region_(std::move(region)),
+        items_(region_.items),
+        tiles_(region_.tiles),
+        wholes_(items_.size()),
+        states_(recorded ? tiles_.count() : 0) {
+    for (const bool kept : {false, true}) {
+      needed_[kept] = recorded ? region_.needed(kept) : std::vector<bool>(items_.size());
+    }
+  }
+
+  void forward() {
+    std::vector<Index> last_use(items_.size());
+    for (Index i = 0; i < size(); ++i) {
+      const Item& item = items_[i];
+      last_use[i] = i;
+      for (const Index input : item.inputs) {
+        if (input != absent) last_use[input] = i;
+      }
+      if (!item.step) {
+        wholes_[i] = ready_to_cut(item.whole, item.placement, tiles_);
+      } else if (item.whole.defined() && tiles_.divide(item.placement)) {
+        wholes_[i] = kernels::empty_in_order(item.shape, item.dtype, item.step->operation.order);
+      }
+    }
+    PartialSums sums = for_each_tile(
+        tiles_.count(), [&](Index number, PartialSums& partial) { forward_tile(number, last_use, partial); });
+    for (Index i = 0; i < size(); ++i) {
+      Item& item = items_[i];
+      if (item.step && item.whole.defined()) {
+        if (!wholes_[i].defined()) wholes_[i] = kernels::cast(assembled(i, sums), item.dtype);
+        publish(item.whole, wholes_[i]);
+      }
+      orders_.push_back(wholes_[i].defined() && !is_broadcast(wholes_[i]) ? kernels::memory_order(wholes_[i]) : Axes{});
+      if (!needed_[false][i]) wholes_[i] = {};
+      item.whole = {};
+    }
+  }
+
+  // `outputs` and `inputs` are the items that the tape's node lists.
+  void backward(std::span<const Index> outputs, std::span<Tensor> grads, std::span<const Index> inputs,
+                InputGradients& to) {
+    std::vector<Flow> flows(items_.size());
+    for (std::size_t k = 0; k < outputs.size(); ++k) {
+      if (!grads[k].defined()) continue;
+      flows[outputs[k]] = {true, ready_to_cut(std::exchange(grads[k], {}), items_[outputs[k]].placement, tiles_)};
+    }
+    for (Index i = size() - 1; i >= 0; --i) {
+      for (const Index input : items_[i].gradients) {
+        if (flows[i].reached && input != untracked) flows[input].reached = true;
+      }
+    }
+    for (std::size_t k = 0; k < inputs.size(); ++k) {
+      const Item& item = items_[inputs[k]];
+      Flow& flow = flows[inputs[k]];
+      if (!flow.reached || !tiles_.divide(item.placement)) continue;
+      flow.seed = to.take(k);
+      flow.total = kernels::is_writable(flow.seed) ? flow.seed : memory_for(inputs[k], outputs, flows);
+    }
+
+    PartialSums sums = for_each_tile(
+        tiles_.count(), [&](Index number, PartialSums& partial) { backward_tile(number, flows, partial); });
+    for (Flow& flow : flows) flow.seed = {};
+    for (std::size_t k = 0; k < inputs.size(); ++k) {
+      Flow& flow = flows[inputs[k]];
+      if (flow.reached) to.add(k, flow.total.defined() ? std::move(flow.total) : assembled(inputs[k], sums));
+    }
+  }
+
+ private:
+  // An item's whole gradient.
+  struct Flow {
+    bool reached = false;
+    Array seed{};   // What the tape has added up so far
+    Array total{};  // For an input that the tiles divide, where they put the new sum
+    bool overwritten = false;
+  };
+
+  Index size() const { return std::ssize(items_); }
+
+  // An output's gradient is finished with tile by tile, so an input's can take its place.
+  Array memory_for(Index input, std::span<const Index> outputs, std::vector<Flow>& flows) const {
+    const Item& item = items_[input];
+    for (const Index output : outputs) {
+      Flow& flow = flows[output];
+      if (!kernels::is_writable(flow.seed) || flow.seed.shape != item.shape || flow.seed.dtype != item.dtype ||
+          items_[output].placement != item.placement || !std::is_sorted(orders_[input].begin(), orders_[input].end())) {
+        continue;
+      }
+      flow.overwritten = true;
+      return flow.seed;
+    }
+    return kernels::empty_in_order(item.shape, item.dtype, orders_[input]);
+  }
+
+  // The kept tiles are spread evenly, so that each thread has its share of replays.
+  bool is_kept(Index tile) const {
+    const auto kept_before = [&](Index end) { return std::floor(static_cast<double>(end) * region_.kept_share); };
+    return kept_before(tile + 1) > kept_before(tile);
+  }
+
+  Tensor part_of_whole(Index i, const Tile& tile) const {
+    const Item& item = items_[i];
+    if (tile.shape_of(item.shape, item.placement) == item.shape && kernels::is_contiguous(wholes_[i]))
+      return wholes_[i];
+    Tensor part = dense(tile.part_of(wholes_[i], item.placement));
+    Observer::tell(&Observer::finished, copying, false, Tensor{});
+    return part;
+  }
+
+  std::vector<Tensor> arguments(const Item& item, const TileState& state) const {
+    std::vector<Tensor> tensors(item.inputs.size());
+    for (std::size_t k = 0; k < tensors.size(); ++k) {
+      if (item.inputs[k] != absent) tensors[k] = state.values[item.inputs[k]];
+    }
+    return tensors;
+  }
+
+  void compute_part(Index i, const Tile& tile, TileState& state, Array into = {}) const {
+    const Item& item = items_[i];
+    const std::vector<Tensor> inputs = arguments(item, state);
+    const Shape shape = tile.shape_of(item.shape, item.placement);
+    Call call{inputs, shape, std::move(into)};
+    state.values[i] = item.step->operation.forward(call);
+    state.notes[i] = std::move(call.note);
+    Observer::tell(&Observer::finished, item.step->operation.name, false, state.values[i]);
+  }
+
+  void compute_and_store(Index i, const Tile& tile, TileState& state) const {
+    const Array place = tile.part_of(wholes_[i], items_[i].placement);
+    const bool direct = kernels::is_contiguous(place) || items_[i].step->operation.order.rank() > 0;
+    compute_part(i, tile, state, direct ? place : Array{});
+    if (state.values[i].array().memory == place.memory) return;
+    kernels::copy(state.values[i], place);
+    Observer::tell(&Observer::finished, copying, false, Tensor{});
+  }
+
+  void forward_tile(Index number, const std::vector<Index>& last_use, PartialSums& sums) {
+    const Tile tile(tiles_, number);
+    TileState state{std::vector<Tensor>(items_.size()), std::vector<Tensor>(items_.size())};
+    const bool kept = is_kept(number);
+    const auto release = [&](Index i) {
+      const bool keep = needed_[kept][i] && !items_[i].whole.defined() && region_.has_at_hand(i, kept);
+      if (!keep) state.values[i] = {};
+    };
+    for (Index i = 0; i < size(); ++i) {
+      const Item& item = items_[i];
+      if (!item.step) {
+        state.values[i] = part_of_whole(i, tile);
+      } else if (wholes_[i].defined()) {
+        compute_and_store(i, tile, state);
+      } else {
+        compute_part(i, tile, state);
+        // In float64, since there may be thousands of terms.
+        if (const DType wide = is_float(item.dtype) ? DType::float64 : item.dtype; item.whole.defined()) {
+          add_onto(sums[key_of(i, number)], kernels::cast(state.values[i], wide));
+        }
+      }
+      if (item.gradients.empty() || (needed_[kept][i] && !region_.has_at_hand(i, kept))) state.notes[i] = {};
+      for (const Index input : item.inputs) {
+        if (input != absent && last_use[input] == i) release(input);
+      }
+      if (last_use[i] == i) release(i);
+    }
+    if (!states_.empty()) states_[number] = std::move(state);
+  }
+
+  void backward_tile(Index number, const std::vector<Flow>& flows, PartialSums& partial) {
+    const Tile tile(tiles_, number);
+    TileState state = std::move(states_[number]);
+    const std::vector<bool>& needed = needed_[is_kept(number)];
+    std::vector<GradientSum> sums(items_.size());
+    for (Index i = 0; i < size(); ++i) {
+      const Item& item = items_[i];
+      if (needed[i] && wholes_[i].defined()) state.values[i] = part_of_whole(i, tile);
+      if (needed[i] && !state.values[i].defined()) compute_part(i, tile, state);
+      if (flows[i].reached) sums[i] = {tile.shape_of(item.shape, item.placement), item.dtype};
+    }
+    for (Index i = 0; i < size(); ++i) {
+      if (flows[i].seed.defined()) {
+        const Array part = tile.part_of(flows[i].seed, items_[i].placement);
+        sums[i].total = flows[i].overwritten ? kernels::empty(part.shape, part.dtype) : dense(part);
+        if (flows[i].overwritten) kernels::copy(part, sums[i].total);
+      } else if (flows[i].reached && !items_[i].step && !flows[i].total.defined()) {
+        sums[i].total = std::move(partial[key_of(i, number)]);
+      }
+    }
+    Observer::tell(&Observer::finished, copying, true, Tensor{});
+
+    for (Index i = size() - 1; i >= 0; state.values[i--] = {}) {
+      const Item& item = items_[i];
+      if (item.step && sums[i].total.defined()) {
+        const std::vector<Tensor> inputs = arguments(item, state);
+        InputGradients to(item.step->operation.name, sums, item.gradients);
+        item.step->operation.backward(std::move(sums[i].total).release(),
+                                      {inputs, sums[i].shape, {}, state.values[i], state.notes[i]}, to);
+      } else if (flows[i].total.defined()) {
+        const Array place = tile.part_of(flows[i].total, item.placement);
+        kernels::copy(sums[i].total.defined() ? sums[i].total.array() : kernels::zeros(place.shape, place.dtype),
+                      place);
+        sums[i].total = {};
+        Observer::tell(&Observer::finished, copying, true, Tensor{});
+      } else if (!item.step && flows[i].reached) {
+        partial[key_of(i, number)] = std::move(sums[i].total);
+      }
+    }
+  }
+
+  std::pair<Index, Index> key_of(Index i, Index tile) const {
+    return {i, tiles_.first_sharing(tile, items_[i].placement)};
+  }
+
+  Array assembled(Index i, PartialSums& sums) const {
+    const Item& item = items_[i];
+    Array whole;
+    for (auto sum = sums.lower_bound({i, 0}); sum != sums.end() && sum->first.first == i; sum = sums.erase(sum)) {
+      if (!sum->second.defined()) continue;
+      if (sum->second.shape() == item.shape) return std::move(sum->second).release();
+      if (!whole.defined()) whole = kernels::zeros(item.shape, item.dtype);
+      kernels::copy(sum->second, Tile(tiles_, sum->first.second).part_of(whole, item.placement));
+    }
+    return whole.defined() ? whole : kernels::zeros(item.shape, item.dtype);
+  }
+
+  Region region_;
+  std::vector<Item>& items_;
+  const Tiles& tiles_;
+  std::vector<Tensor> wholes_;  // What the tiles read and write; after the forward pass, only what backward needs
+  std::vector<Axes> orders_;    // How those lay in memory, which their gradients follow
+  std::array<std::vector<bool>, 2> needed_;
+  std::vector<TileState> states_;
+};
+
+void run_uncut(const Region& region, Recording* recording) {
+  const Item& item = region.items.back();
+  const Deferred deferred = *item.whole.value().deferred;
+  const bool recorded = recording && item.slot != untracked;
+  GradientRule rule;
+  const Tensor result = run_whole(item.step->operation, deferred.inputs, recorded ? &rule : nullptr);
+  if (recorded) recording->add({item.step->operation.name, deferred.input_slots, {item.slot}, std::move(rule)});
+  publish(item.whole, result);
+}
+
+}  // namespace
+
+void run(Region region, Recording* recording) {
+  Observer::tell(&Observer::planned, region);
+  if (recording) recording->held_bytes += region.held_bytes;
+  if (!region.is_cut()) return run_uncut(region, recording);
+
+  Recording::Node node{"region", {}, {}, nullptr};
+  std::vector<Index> inputs;
+  std::vector<Index> outputs;
+  for (Index i = 0; i < std::ssize(region.items); ++i) {
+    const Item& item = region.items[i];
+    if (item.step && !item.whole.defined()) ++item.step->runs;
+    if (!item.whole.defined() || item.slot == untracked) continue;
+    (item.step ? outputs : inputs).push_back(i);
+    (item.step ? node.outputs : node.inputs).push_back(item.slot);
+  }
+  const bool recorded = recording && !outputs.empty();
+  const auto execution = std::make_shared<Execution>(std::move(region), recorded);
+  execution->forward();
+  node.rule = [=](std::span<Tensor> grads, InputGradients& to) { execution->backward(outputs, grads, inputs, to); };
+  if (recorded) recording->add(std::move(node));
+}
+
+}  // namespace pairgrad

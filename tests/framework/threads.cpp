@@ -1,0 +1,94 @@
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "tests/support.hpp"
+
+namespace {
+
+// The identity, which shows each of its tiles to `forward` and, in the backward pass, to `backward`.
+Tensor inspected(const Tensor& x, const std::function<void(const Tensor&)>& forward,
+                 const std::function<void(const Tensor&)>& backward) {
+  return pg::elementwise(
+      "inspected", {x * 1}, [=](pg::Elements tile) { return forward(tile[0]), tile[0]; },
+      [=](const Tensor& grad, pg::Elements tile, pg::InputGradients& inputs) {
+        backward(tile[0]);
+        inputs.add(0, grad);
+      });
+}
+
+void ignore(const Tensor& /*tile*/) {}
+
+}  // namespace
+
+TEST_SUITE_BEGIN("threads");
+
+TEST_CASE("an exception on any thread reaches the caller, forward or backward, and the next step works") {
+  const Threads four(4);
+  const Tensor x = pg::arange(64) * 1.0;
+  const pg::TilingScope scope({.rows = 1});
+  for (const double fatal : {0, 37, 63}) {
+    const auto check = [=](const Tensor& tile) { pg::require(tile.to_vector()[0] != fatal, "row {}", fatal); };
+    CHECK_ERROR(gradient_of([&](auto& v) { return inspected(v, check, ignore); }, x), fmt::format("row {}", fatal));
+    CHECK_ERROR(gradient_of([&](auto& v) { return inspected(v, ignore, check); }, x), fmt::format("row {}", fatal));
+    CHECK(same_bits(gradient_of(pg::square, x), 2 * x));
+  }
+}
+
+TEST_CASE("tiles run on as many threads as were set") {
+  for (const int count : {16, 3, 1}) {
+    const Threads threads(count);
+    std::mutex mutex;
+    std::set<std::thread::id> seen;
+    const auto arrived = [&] {
+      const std::lock_guard lock(mutex);
+      seen.insert(std::this_thread::get_id());
+      return std::ssize(seen);
+    };
+    const auto wait_for_all = [&](const Tensor& tile) {
+      for (int wait = 0; tile.rank() == 3 && arrived() < count && wait < 10'000; ++wait)
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    };
+    pg::compute(inspected(pg::ones({128, 128, 32}), wait_for_all, ignore));
+    CHECK(std::ssize(seen) == count);
+  }
+  CHECK_ERROR(pg::set_threads(0), "from 1 to 1024");
+}
+
+TEST_CASE("other threads can read deferred tensors, also those of a tape that goes on recording") {
+  pg::Rng rng(0);
+  const Tensor start = pg::randn({300, 300}, rng);
+  const auto chain = [](bool shared, const Tensor& x) {
+    std::vector<std::jthread> readers;
+    Tensor y = x;
+    for (int step = 0; step < 8; ++step) {
+      y = pg::tanh(y * 0.9 + x);
+      for (int i = 0; i < 2 && shared; ++i) readers.emplace_back([y] { y.at({0, 0}); });
+    }
+    return y;
+  };
+  CHECK(deviation(gradient_of([&](auto& x) { return chain(true, x); }, start),
+                  gradient_of([&](auto& x) { return chain(false, x); }, start)) < 1e-6);
+
+  Tensor left_behind;
+  std::thread([&] { left_behind = pg::exp(start) * 2; }).join();
+  CHECK(same_bits(left_behind, pg::exp(start) * 2));
+}
+
+TEST_CASE("kernels that share out large inputs agree with one thread") {
+  pg::Rng rng(0);
+  const Tensor x = pg::randn({4, 3, 130, 70}, rng, DType::float64);
+  const auto everything = [](const Tensor& v) {
+    const Tensor rows = pg::reshape(v, {-1, 70});
+    const Tensor normed = pg::layer_norm(v, pg::select(rows, 0, 0), pg::select(rows, 0, 1));
+    const Tensor bias = pg::einsum("bhqd,bhkd->hqk", v, normed) * 0.01;
+    const Tensor mixed = pg::linear(pg::attention(v, normed, v, bias), pg::slice(rows, 0, 0, 70));
+    return pg::softmax(mixed, 2) * pg::max(mixed, 1, true) * pg::gather(v, 129 - pg::arange(130), 2);
+  };
+  const Threads one(1);
+  const Tensor expected = gradient_of(everything, x);
+  const Threads five(5);
+  CHECK(deviation(gradient_of(everything, x), expected) < 1e-10);
+}
+
+TEST_SUITE_END();
