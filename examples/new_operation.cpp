@@ -1,4 +1,4 @@
-// An operation of your own, with its gradient written by hand, and what gradcheck says when that is wrong.
+// Operations of your own, with their gradients written by hand, and what gradcheck says when one is wrong.
 #include <iostream>
 #include <pairgrad/framework/xtensor.hpp>
 #include <pairgrad/pairgrad.hpp>
@@ -6,14 +6,25 @@
 namespace pg = pairgrad;
 
 // x / (1 + |x|)
-pg::Tensor softsign(const pg::Tensor& x) {
-  const pg::Tensor y = pg::evaluate([](const auto& v) { return v / (1 + xt::abs(v)); }, x);
-  return pg::record("softsign", y, {x}, [x](const pg::Tensor& grad, pg::InputGradients& inputs) {
-    inputs.add(0, pg::evaluate([](const auto& g, const auto& v) { return g / xt::square(1 + xt::abs(v)); }, grad, x));
-  });
+pg::Tensor softsign(const pg::Tensor& input) {
+  return pg::elementwise(
+      "softsign", {input},
+      [](pg::Elements x) { return pg::evaluate([](const auto& v) { return v / (1 + xt::abs(v)); }, x[0]); },
+      [](const pg::Tensor& grad, pg::Elements x, pg::InputGradients& inputs) {
+        const auto slope = [](const auto& g, const auto& v) { return g / xt::square(1 + xt::abs(v)); };
+        inputs.add(0, pg::evaluate(slope, grad, x[0]));
+      });
 }
 
-// The same, but the gradient forgets the square.
+// The order of the rows reversed.
+pg::Tensor upside_down(const pg::Tensor& x) {
+  const auto flip = [](const auto& v) { return xt::flip(v, 0); };
+  return pg::record(
+      "upside_down", pg::evaluate(flip, x), {x},
+      [flip](const pg::Tensor& grad, pg::InputGradients& inputs) { inputs.add(0, pg::evaluate(flip, grad)); });
+}
+
+// Softsign again, but the gradient forgets the square.
 pg::Tensor careless_softsign(const pg::Tensor& x) {
   return pg::record("softsign", softsign(x), {x}, [x](const pg::Tensor& grad, pg::InputGradients& inputs) {
     inputs.add(0, grad / (1 + pg::abs(x)));
@@ -23,9 +34,9 @@ pg::Tensor careless_softsign(const pg::Tensor& x) {
 int main() {
   pg::Rng rng(0);
   const pg::Tensor x = pg::randn({40, 30, 3}, rng);
-  const auto in_tiles = [](const pg::Tensor& pair) { return pg::tiled(softsign, pair); };
+  const auto both = [](const pg::Tensor& pair) { return upside_down(softsign(pair)); };
 
-  const pg::GradcheckReport right = pg::gradcheck(in_tiles, x);
+  const pg::GradcheckReport right = pg::gradcheck(both, x);
   const pg::GradcheckReport wrong = pg::gradcheck(careless_softsign, x);
   std::cout << right << "\n\n" << wrong << '\n';
   return right.passed() && !wrong.passed() ? 0 : 1;

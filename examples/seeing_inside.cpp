@@ -1,4 +1,4 @@
-// Printing tensors and modules, drawing a tape, profiling, and finding where a NaN begins.
+// Printing tensors and modules, drawing a tape, profiling, seeing the plan, and finding where a NaN begins.
 #include <iostream>
 #include <pairgrad/pairgrad.hpp>
 
@@ -17,6 +17,10 @@ int main() {
   std::cout << pg::graphviz(tape, module);  // For `dot -Tsvg`
   const pg::Gradients gradients = tape.backward(loss);
   std::cout << gradients[x] << '\n' << gradients[module.transition2.bias] << '\n' << profile << '\n';
+
+  const pg::PlanLog plan;
+  pg::compute(pg::mean(module(pg::randn({256, 256, 4}, rng))));
+  std::cout << plan;
 
   try {
     const pg::FiniteCheck check;

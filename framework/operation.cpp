@@ -6,21 +6,11 @@
 namespace pairgrad {
 namespace {
 
-// Below this, tensors stay in the cache anyway, and planning would cost more than it saves.
-constexpr Index deferred_from_bytes = Index{256} << 10;
-
-bool is_worth_deferring(const Operation& operation, std::span<const Tensor> inputs) {
+bool is_worth_deferring(const Operation& operation, std::span<const Tensor> inputs, bool inputs_wait) {
   const Context& scopes = context();
-  if (scopes.at_once) return false;
-  const auto is_empty = [](const Tensor& x) { return x.defined() && x.size() == 0; };
-  const auto is_large = [&](const Shape& shape, DType dtype) {
-    return scopes.tiling.rows > 0 || (!operation.is_view && shape.elements() * size_of(dtype) >= deferred_from_bytes);
-  };
-  const auto waits = [&](const Tensor& x) {
-    return x.is_deferred() || (x.defined() && is_large(x.shape(), x.dtype()));
-  };
-  return (is_large(operation.shape, operation.dtype) || std::any_of(inputs.begin(), inputs.end(), waits)) &&
-         operation.shape.elements() > 0 && std::none_of(inputs.begin(), inputs.end(), is_empty);
+  if (scopes.at_once || !(inputs_wait || scopes.tiling.rows > 0 || is_large(operation, inputs))) return false;
+  return operation.shape.elements() > 0 &&
+         std::none_of(inputs.begin(), inputs.end(), [](const Tensor& x) { return x.defined() && x.size() == 0; });
 }
 
 std::string labels_of(std::string_view term, const Shape& shape, bool declared) {
@@ -67,15 +57,17 @@ Tensor run_whole(const Operation& operation, std::span<const Tensor> inputs, Gra
 
 Tensor operate(Operation&& operation, std::span<const Tensor> inputs) {
   const std::shared_ptr<Recording>& recording = Recording::current();
+  bool inputs_wait = false;
   for (const Tensor& x : inputs) {
     // What another scope left waiting is run by itself, or a plan would depend on who reads it first.
     if (x.is_deferred() && x.value().guard != recording->guard) x.array();
+    inputs_wait = inputs_wait || x.is_deferred();
   }
   std::vector<Index> slots;
   if (operation.backward && is_float(operation.dtype)) slots = recording->slots_of(inputs);
-  if (is_worth_deferring(operation, inputs)) return defer(std::move(operation), inputs, std::move(slots));
+  if (is_worth_deferring(operation, inputs, inputs_wait)) return defer(std::move(operation), inputs, std::move(slots));
 
-  compute(inputs);
+  if (inputs_wait) compute(inputs);
   GradientRule rule;
   Tensor result = run_whole(operation, inputs, !slots.empty() && recording->keeps_rules() ? &rule : nullptr);
   recording->add(operation.name, std::move(slots), {&result, 1}, std::move(rule));

@@ -11,7 +11,7 @@ namespace pairgrad {
 struct Call {
   std::span<const Tensor> inputs;  ///< Going backward, only those that the operation `reads` are sure to be there.
   const Shape& shape;              ///< Of the result
-  kernels::Array into{};           ///< If defined, where the result is wanted, which spares a copy to write it there
+  kernels::Array into{};           ///< If defined, a good place for the result. It may be an `element_wise` input's.
   Tensor result{};                 ///< Going backward, if the operation `reads` it
   Tensor note{};                   ///< Something small that `forward` may leave for `backward`
 
@@ -48,7 +48,7 @@ struct Operation {
   std::function<void(kernels::Array grad, const Call& call, InputGradients& inputs)> backward{};
   Index depth = 0;       ///< For a product of the first two inputs, the multiplications behind each result
   bool is_view = false;  ///< The result shares the memory of the input, so it is free to repeat.
-  Axes order{};          ///< How the result lies in memory, if that is the purpose. `into` may then be strided.
+  Axes order{};          ///< How a stored result lies in memory, if not row-major. `into` may then be strided.
 };
 
 /// Runs the operation, now or later, and notes it on the open tape. The caller has checked the inputs.

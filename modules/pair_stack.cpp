@@ -11,7 +11,7 @@ PairStack::PairStack(const PairStackOptions& options, Rng& rng) : recomputes(opt
 
 Tensor PairStack::operator()(Tensor pair, const Tensor& mask, Rng* rng) const {
   for (const PairBlock& block : blocks) {
-    pair = recomputes ? recompute(block, pair, mask, rng) : block(std::move(pair), mask, rng);
+    pair = recomputes ? recompute(block, pair, mask, rng) : block(pair, mask, rng);
   }
   return pair;
 }

@@ -27,7 +27,7 @@ void Model::visit(pg::Visitor& v) {
 
 pg::Tensor Model::logits(const Example& example) const {
   pg::Tensor pair = embed_offset(example.offsets) + embed_contact(pg::cast(example.contacts, pg::DType::int64));
-  for (const pg::PairBlock& block : blocks) pair = block(std::move(pair));
+  for (const pg::PairBlock& block : blocks) pair = block(pair);
   for (const pg::Transition& transition : transitions) pair += transition(pair);
   const pg::Tensor half = half_logits(final_norm(pair));
   return half + pg::transpose(half, 0, 1);
@@ -44,9 +44,10 @@ void require_memory(const ModelOptions& model, std::size_t residues, bool traini
   const auto blocks = static_cast<double>(model.blocks);
   const auto channels = static_cast<double>(model.channels);
   const double bytes_per_channel = 4 * static_cast<double>(residues * residues);
-  const bool lean = bytes_per_channel * channels > static_cast<double>(pg::Tiling{}.lean_above_bytes);
-  const double per_block = model.no_triangles ? 8 : lean ? 21 : 52;
-  const double pair_tensors = 9 + (training ? blocks * per_block : 0);
+  const double stored = 9 + (training ? blocks * (model.no_triangles ? 2 : 18) : 0);
+  const double unbounded = 9 + (training ? blocks * (model.no_triangles ? 8 : 52) : 0);
+  const double budget = static_cast<double>(pg::Tiling{}.lean_above_bytes) / (bytes_per_channel * channels);
+  const double pair_tensors = std::clamp(9 + budget, stored, unbounded);
   const double weights = 4 * blocks * 31 * channels * channels * (training ? 14 : 4);
   const double needed = bytes_per_channel * (pair_tensors * channels + 5 * bins) + weights;
   const auto available = static_cast<double>(pg::available_memory());

@@ -109,6 +109,7 @@ Array slice(const Array& x, int axis, Index start, Index count, Index step) {
 }
 
 Array broadcast(const Array& x, const Shape& shape) {
+  if (shape == x.shape) return x;
   Array result{x.memory, shape, shape, x.dtype};
   for (int axis = -shape.rank(); axis < 0; ++axis) {
     result.strides[axis] = axis >= -x.rank() && x.shape[axis] == shape[axis] ? x.strides[axis] : 0;
@@ -145,6 +146,7 @@ Array contiguous(const Array& x) {
 }
 
 Array reshape(const Array& x, const Shape& shape) {
+  if (shape == x.shape) return x;
   if (auto view = reshaped_view(x, shape)) return *std::move(view);
   return {contiguous(x).memory, shape, row_major_strides(shape), x.dtype};
 }

@@ -247,9 +247,9 @@ Index heads_per_task(const AttentionInputs& in, Index heads) {
 
 }  // namespace
 
-Attended attention(const AttentionInputs& in) {
+Attended attention(const AttentionInputs& in, const Array& out) {
   const Index heads = in.query.shape.before(-2).elements();
-  Attended result{empty_heads_like(in.query, in.value.shape[-1]),
+  Attended result{out.defined() ? out : empty_heads_like(in.query, in.value.shape[-1]),
                   empty(in.query.shape.before(-1) + Shape{2}, in.query.dtype)};
   const AttentionInputs all = broadcast_over_heads(in);
   parallel_pieces(heads, heads_per_task(in, heads), [&](Index first, Index end) {

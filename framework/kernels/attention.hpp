@@ -26,7 +26,8 @@ struct AttentionGradients {
   Array bias;
 };
 
-Attended attention(const AttentionInputs& in);
+/// Writes the result to `out`, which has a dense last axis, if that is given.
+Attended attention(const AttentionInputs& in, const Array& out);
 
 /// The bias's gradient is added onto `bias_total`, which is writable and contiguous, or omitted if none is wanted.
 AttentionGradients attention_backward(const AttentionInputs& in, const Attended& forward, const Array& grad,

@@ -52,6 +52,15 @@ struct Nest {
 void for_each_block(std::span<const Array* const> arrays, const std::function<void(const Block&)>& visit) {
   const Index size = arrays[0]->size();
   if (size == 0) return;
+  const auto is_one_run = [&](const Array* x) {
+    return x->rank() == 0 || (x->shape == arrays[0]->shape && is_contiguous(*x));
+  };
+  if ((size <= rows_per_task(1) || free_threads() == 1) && std::all_of(arrays.begin(), arrays.end(), is_one_run)) {
+    Block block{1, size, {}};
+    for (std::size_t k = 0; k < arrays.size(); ++k)
+      block.operands[k] = {arrays[k]->memory.get(), 0, arrays[k]->rank() > 0};
+    return visit(block);
+  }
   Nest nest(arrays);
   const bool transposes = nest.pair_up_dense_axes();
   const Loop& across = nest.loops[0];

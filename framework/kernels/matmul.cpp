@@ -71,7 +71,9 @@ void matmul_into(const Array& out, const Array& a, const Array& b, Array start) 
       (start.rank() == 0 || (start.strides[-1] != 1 && out.shape[-1] > 1) || start.shape[-1] != out.shape[-1])) {
     start = contiguous(broadcast(start, out.shape));
   }
-  const auto batched = [&](const Array& x) { return broadcast(x, out.shape.before(-2) + x.shape.from(-2)); };
+  const auto batched = [&](const Array& x) {
+    return out.rank() == 2 ? x : broadcast(x, out.shape.before(-2) + x.shape.from(-2));
+  };
   with_float_type(a.dtype, [&]<class T>() {
     multiply_all<T>(batched(a), batched(b), out, start.defined() ? broadcast(start, out.shape) : start);
   });

@@ -66,21 +66,23 @@ struct FreeLists {
   }
 };
 
-std::byte* allocate_from_system(std::size_t bytes) {
+std::byte* allocate_from_system(std::size_t bytes, [[maybe_unused]] std::size_t used_bytes) {
   const std::size_t alignment = bytes >= 4 * huge_page ? huge_page : cache_line;
   // The system may promise more than it has, and kill the process when the promise is called in.
   const bool may_fit = bytes < 1024 * mebibyte || bytes <= static_cast<std::size_t>(available_memory());
   void* data = may_fit ? std::aligned_alloc(alignment, bytes) : nullptr;  // Each class is a multiple of its alignment.
   require(data != nullptr, "out of memory: cannot allocate {} MiB", bytes / mebibyte);
 #ifdef __linux__
-  if (alignment == huge_page) madvise(data, bytes, MADV_HUGEPAGE);
+  // A huge page that is only partly used would still be resident whole.
+  if (alignment == huge_page) madvise(data, used_bytes / huge_page * huge_page, MADV_HUGEPAGE);
 #endif
   return static_cast<std::byte*>(data);
 }
 
 class SharedPool {
  public:
-  Block take(int size_class) {
+  Block take(std::size_t used_bytes) {
+    const int size_class = class_of_size(used_bytes);
     const std::lock_guard lock(mutex_);
     // A large request accepts up to twice its size, so that inputs of varying length share blocks.
     const int slack = size_of_class(size_class) > mebibyte ? classes_per_doubling : 0;
@@ -88,7 +90,7 @@ class SharedPool {
       if (free_.has(fit)) return free_.pop(fit);
     }
     const std::size_t bytes = size_of_class(size_class);
-    const Block block{allocate_from_system(bytes), size_class};
+    const Block block{allocate_from_system(bytes, used_bytes), size_class};
     held_ += bytes;
     peak_in_use_ = std::max(peak_in_use_, held_ - free_.bytes);
     shrink_to(peak_in_use_ + peak_in_use_ / 2);
@@ -173,7 +175,7 @@ std::size_t held_memory() { return shared_pool().held(); }
 std::shared_ptr<std::byte> kernels::allocate(std::size_t bytes) {
   const int size_class = class_of_size(bytes);
   const bool cached = !thread_has_ended && thread_cache.has(size_class);
-  const Block block = cached ? thread_cache.pop(size_class) : shared_pool().take(size_class);
+  const Block block = cached ? thread_cache.pop(size_class) : shared_pool().take(bytes);
   return {block.data, [block](std::byte*) { recycle(block); }};
 }
 

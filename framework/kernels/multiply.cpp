@@ -116,6 +116,13 @@ void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, cons
     if (start.data && start.data != out.data) copy(start, out);
     return blas_multiply(a, b, out, start.data != nullptr);
   }
+  if (out.columns < 16 && out.rows >= 32 && a.row_stride == 1 && a.columns >= 32 && !start.data) {
+    // So few columns leave the registers half empty, while the transposed product can read `a` in place.
+    const Array memory = empty({out.columns, out.rows}, dtype_of<T>);
+    const Matrix<T> turned = matrix_of<T>(memory, 0);
+    multiply(b.transposed(), a.transposed(), turned);
+    return copy(turned.transposed(), out);
+  }
   // A run of rows of `a` stays in the second-level cache while the panels of `b` pass by.
   const Index total_depth = a.columns;
   const Index depth = divide_up(total_depth, std::max<Index>(1, divide_up(total_depth, panel_depth)));

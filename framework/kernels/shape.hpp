@@ -70,6 +70,13 @@ class Shape {
 /// A list of axis numbers.
 using Axes = Shape;
 
+/// 0, 1, ... rank - 1
+inline Axes in_sequence(int rank) {
+  Axes order;
+  while (order.rank() < rank) order.push_back(order.rank());
+  return order;
+}
+
 /// "[2, 3]"
 std::string to_string(const Shape& shape);
 std::ostream& operator<<(std::ostream& out, const Shape& shape);

@@ -30,7 +30,7 @@ kernels::AttentionInputs inputs_of(const Call& call) {
 }
 
 Array attend(Call& call) {
-  kernels::Attended attended = kernels::attention(inputs_of(call));
+  kernels::Attended attended = kernels::attention(inputs_of(call), call.into);
   call.note = std::move(attended.softmax);
   return attended.out;
 }
@@ -62,6 +62,9 @@ Tensor attention(Tensor query, Tensor key, Tensor value, const Tensor& bias, con
   for (Tensor* x : {&query, &key, &value}) *x = broadcast_to(*x, leading + x->shape().from(-2));
   const Shape logits = leading + Shape{query.shape()[-2], key.shape()[-2]};
   const DType dtype = query.dtype();
+  // Heads are usually merged next, which then needs no copy.
+  Axes order = in_sequence(logits.rank());
+  if (order.rank() > 2) std::swap(order[-3], order[-2]);
   return operate({.name = "attention",
                   .axes = "...qD,...KD,...KE,...qK->...qE",
                   .shape = logits.before(-1) + value.shape().from(-1),
@@ -69,7 +72,8 @@ Tensor attention(Tensor query, Tensor key, Tensor value, const Tensor& bias, con
                   .forward = attend,
                   .reads = {0b111111, true},
                   .backward = attend_backward,
-                  .depth = logits[-1]},
+                  .depth = logits[-1],
+                  .order = order},
                  {query, key, value, per_key("bias", bias, logits, dtype),
                   per_key("mask", checked_mask("attention", mask, logits, dtype), logits, dtype),
                   per_key("dropout", dropout, logits, dtype)});

@@ -100,7 +100,7 @@ EinsumEquation::EinsumEquation(std::string_view text, const std::vector<Shape>& 
     operands.push_back(labels);
   }
 
-  output = terms.output.value_or(terms.implicit_output());
+  output = terms.output ? *terms.output : terms.implicit_output();
   const std::size_t dots = output.find(ellipsis);
   require(dots != std::string::npos || widest_ellipsis == 0,
           "einsum(\"{}\"): an operand has axes under ..., so the output needs ... too", text);

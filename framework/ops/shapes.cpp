@@ -10,12 +10,6 @@ using kernels::Array;
 
 Shape without(const Shape& shape, int axis) { return shape.before(axis) + shape.from(axis + 1); }
 
-Axes in_sequence(int rank) {
-  Axes order;
-  while (order.rank() < rank) order.push_back(order.rank());
-  return order;
-}
-
 template <class Forward, class Backward>
 Tensor view(const char* name, std::string axes, const Tensor& x, const Shape& shape, Forward forward,
             Backward backward) {
@@ -40,20 +34,6 @@ Tensor partial_view(const char* name, std::string axes, const Tensor& x, const S
         kernels::copy(kernels::accumulate(show(total), grad), show(total));
         return total;
       });
-}
-
-Tensor permuted(const char* name, const Tensor& x, const Axes& order) {
-  if (std::is_sorted(order.begin(), order.end())) return x;
-  Shape shape;
-  std::string axes = letters(x.rank()) + "->";
-  for (const Index axis : order) {
-    shape.push_back(x.shape()[static_cast<int>(axis)]);
-    axes += axes[axis];
-  }
-  return view(
-      name, std::move(axes), x, shape,
-      [=](const Array& part, const Shape& /*shape*/) { return kernels::permute(part, order); },
-      [=](const Array& grad, InputGradients& /*inputs*/) { return kernels::permute(grad, kernels::inverse(order)); });
 }
 
 // Two axes go together if as many elements come before each, since a range of one is then a range of the other.
@@ -93,9 +73,15 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
 }
 
 Tensor transpose(const Tensor& x, int first, int second) {
-  Axes order = in_sequence(x.rank());
-  std::swap(order[checked_axis("transpose", x.shape(), first)], order[checked_axis("transpose", x.shape(), second)]);
-  return permuted("transpose", x, order);
+  first = checked_axis("transpose", x.shape(), first);
+  second = checked_axis("transpose", x.shape(), second);
+  Shape shape = x.shape();
+  std::swap(shape[first], shape[second]);
+  std::string axes = letters(x.rank());
+  axes.append("->").append(letters(x.rank()));
+  std::swap(axes[x.rank() + 2 + first], axes[x.rank() + 2 + second]);
+  const auto swapped = [=](const Array& values, auto& /*unused*/) { return kernels::transpose(values, first, second); };
+  return view("transpose", std::move(axes), x, shape, swapped, swapped);
 }
 
 Tensor permute(const Tensor& x, const Axes& order) {
@@ -105,7 +91,17 @@ Tensor permute(const Tensor& x, const Axes& order) {
     require(std::count(axes.begin(), axes.end(), axis) == 1, "permute: {} must name each axis of {} once", order,
             x.shape());
   }
-  return permuted("permute", x, axes);
+  if (std::is_sorted(axes.begin(), axes.end())) return x;
+  Shape shape;
+  std::string labels = letters(x.rank()) + "->";
+  for (const Index axis : axes) {
+    shape.push_back(x.shape()[static_cast<int>(axis)]);
+    labels += labels[axis];
+  }
+  return view(
+      "permute", std::move(labels), x, shape,
+      [=](const Array& part, const Shape& /*shape*/) { return kernels::permute(part, axes); },
+      [=](const Array& grad, InputGradients& /*inputs*/) { return kernels::permute(grad, kernels::inverse(axes)); });
 }
 
 Tensor unsqueeze(const Tensor& x, int axis) {

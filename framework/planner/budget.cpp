@@ -29,16 +29,25 @@ bool Region::has_at_hand(Index item, bool kept) const {
   return !it.step || it.whole.defined() || it.costly || (kept && !it.step->operation.is_view);
 }
 
-std::vector<bool> Region::needed(bool kept) const {
+std::vector<bool> Region::read_by_rules() const {
   std::vector<bool> marks(items.size());
-  for (Index i = std::ssize(items) - 1; i >= 0; --i) {
+  for (std::size_t i = 0; i < items.size(); ++i) {
     const Item& item = items[i];
-    if (!item.step) continue;
-    const Reads reads = item.gradients.empty() ? Reads{} : item.step->operation.reads;
-    if (reads.result) marks[i] = true;
-    const bool replayed = marks[i] && !has_at_hand(i, kept);
+    if (item.gradients.empty()) continue;
+    marks[i] = item.step->operation.reads.result;
     for (std::size_t k = 0; k < item.inputs.size(); ++k) {
-      if (item.inputs[k] != absent && (replayed || reads.input(k))) marks[item.inputs[k]] = true;
+      if (item.inputs[k] != absent && item.step->operation.reads.input(k)) marks[item.inputs[k]] = true;
+    }
+  }
+  return marks;
+}
+
+std::vector<bool> Region::needed(bool kept) const {
+  std::vector<bool> marks = read_by_rules();
+  for (Index i = std::ssize(items) - 1; i >= 0; --i) {
+    if (!marks[i] || has_at_hand(i, kept)) continue;
+    for (const Index input : items[i].inputs) {
+      if (input != absent) marks[input] = true;
     }
   }
   return marks;
@@ -74,7 +83,7 @@ void share_budget(std::vector<Region>& regions, Index bytes) {
 
   std::stable_sort(offers.begin(), offers.end(),
                    [](const Offer& a, const Offer& b) { return a.work / a.bytes > b.work / b.bytes; });
-  auto spare = static_cast<double>(bytes - 2 * largest);  // A gradient coming in, and one going out
+  auto spare = static_cast<double>(bytes - largest);  // Leaving room for a gradient
   for (const auto& [region, size, work] : offers) {
     // Part of a region may be kept, so that memory has no cliff as the sizes grow.
     region->kept_share = std::clamp(spare / size, 0.0, 1.0);

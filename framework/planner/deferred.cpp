@@ -8,6 +8,10 @@
 namespace pairgrad {
 namespace {
 
+// Below this, tensors stay in the cache anyway.
+constexpr Index large_from_bytes = Index{128} << 10;
+// Small operations wait only because their inputs do, and cost far less if they need not.
+constexpr Index most_trifles = 32;
 // A graph that passes either limit is partly run, so that a loop that never reads its result stays in flat memory.
 constexpr Index most_depth = 512;
 constexpr Index most_input_bytes = Index{32} << 20;  // Besides a few of the largest
@@ -63,7 +67,7 @@ void plan_and_run(std::span<const Tensor> targets, Purpose purpose) {
   const Tiling tiling = targets[0].value().deferred->tiling;
   std::vector<Region> regions = plan(targets, tiling, purpose == Purpose::reading);
   // The later regions would be planned better together with the operations to come.
-  if (purpose == Purpose::shortening) regions.resize(divide_up(std::ssize(regions), 2));
+  if (purpose == Purpose::shortening) regions.resize(regions.size() - regions.size() / 4);
   if (open) share_budget(regions, tiling.lean_above_bytes - open->held_bytes);
   Observer::tell(&Observer::resumed);
   for (Region& region : regions) run(std::move(region), open);
@@ -86,6 +90,15 @@ void compute_each_recording(std::span<const Tensor> tensors, Purpose purpose) {
 void compute(std::span<const Tensor> tensors) { compute_each_recording(tensors, Purpose::reading); }
 
 void compute_for_backward(std::span<const Tensor> tensors) { compute_each_recording(tensors, Purpose::backward); }
+
+bool is_large(const Operation& operation, std::span<const Tensor> inputs) {
+  if (operation.is_view) return false;
+  const auto holds_much = [](const Tensor& x) {
+    return x.defined() && bytes_of(x.shape(), x.dtype()) >= large_from_bytes;
+  };
+  return bytes_of(operation.shape, operation.dtype) >= large_from_bytes ||
+         std::any_of(inputs.begin(), inputs.end(), holds_much);
+}
 
 std::vector<Tensor> waiting_for(std::span<const Tensor> tensors) {
   std::vector<Tensor> graph;
@@ -120,6 +133,10 @@ Tensor defer(Operation&& operation, std::span<const Tensor> inputs, std::vector<
   deferred.recording = recording;
   measure_sources(deferred);
   measure_path(deferred);
+  for (const Tensor& x : inputs) {
+    if (!x.is_deferred() || deferred.tiling.rows > 0 || is_large(step->operation, inputs)) continue;
+    deferred.trifles = std::max(deferred.trifles, x.value().deferred->trifles + 1);
+  }
 
   Tensor result(value);
   if (!input_slots.empty()) {
@@ -127,6 +144,7 @@ Tensor defer(Operation&& operation, std::span<const Tensor> inputs, std::vector<
     deferred.slot = result.trace().slot;
   }
   Observer::tell(&Observer::called, step->operation, inputs, result);
+  if (deferred.trifles > most_trifles) result.array();
   while (result.is_deferred() && is_too_long(*value->deferred)) {
     plan_and_run({&result, 1}, Purpose::shortening);
     for (const Tensor& x : waiting_for({&result, 1})) measure_path(*x.value().deferred);

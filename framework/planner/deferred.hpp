@@ -24,11 +24,15 @@ struct Deferred {
   Tiling tiling = context().tiling;
   Moment noted = now();
   Index source_size = 0;  ///< The largest of the tensors that it, or the inflated results before it, are made from
+  Index trifles = 0;      ///< How many small operations and views in a row it ends
   // Along the longest path behind it:
   Index depth = 0;
   Index input_bytes = 0;
   Index largest_input_bytes = 0;
 };
+
+/// Whether it works on tensors so large that planning pays.
+bool is_large(const Operation& operation, std::span<const Tensor> inputs);
 
 /// Returns the operation's result without running it, unless too much is waiting by now.
 Tensor defer(Operation&& operation, std::span<const Tensor> inputs, std::vector<Index> input_slots);

@@ -9,12 +9,16 @@ namespace pairgrad::planner {
 namespace {
 
 // Small enough for a few results to share a second-level cache, and large enough to hide the cost of a call.
-constexpr Index elements_per_tile = 24576;
+constexpr Index elements_per_tile = 32768;
 // With fewer uses of each of its elements in a tile, packing a factor would cost as much as multiplying by it.
-constexpr double fewest_uses_per_tile = 96;
+constexpr double fewest_uses_per_tile = 192;
 // Beyond these, a tile's results would crowd the cache, and the region's inputs the memory.
 constexpr std::size_t most_members = 96;
 constexpr std::size_t most_waiting_inputs = 8;
+
+// The reasons to leave a node out that no other cut would remove.
+constexpr std::string_view full = "the region is full";
+constexpr std::string_view shared = "an earlier region needs it too";
 
 constexpr Placement nowhere{absent, absent, absent, absent, absent, absent};
 
@@ -76,7 +80,7 @@ class Growth {
     const bool is_view = node.operation().is_view;
     if (barred_.contains(number)) return "it reads a large product that needs other axes cut";
     if (!inflated && (draft_.members.size() >= most_members || draft_.left_out.size() >= most_waiting_inputs)) {
-      return "the region is full";
+      return full;
     }
     const bool repeated =
         (is_view && node.stored) || std::any_of(node.consumers.begin(), node.consumers.end(), [&](int i) {
@@ -84,7 +88,7 @@ class Growth {
           return !graph_[i].settled && (member == draft_.members.end() || member->second.repeated);
         });
     const bool too_large_to_store = inflated && !node.stored && node.bytes() > 2 * graph_[request.reader].bytes();
-    if (repeated && !is_view && !too_large_to_store) return "an earlier region needs it too";
+    if (repeated && !is_view && !too_large_to_store) return shared;
 
     std::string cut;
     for (int axis = 0; axis < cells_.rank(); ++axis) {
@@ -173,7 +177,8 @@ Tiles tiles_for(const Graph& graph, const Draft& draft, const Shape& cells, cons
       if (tiles.divide(member.inputs[i])) largest = std::max(largest, node.deferred().inputs[i].size());
     }
   }
-  tiles.widen(static_cast<double>(elements_per_tile * cells.elements()) / static_cast<double>(largest), nowhere);
+  const Index wanted = std::clamp<Index>(largest / threads(), elements_per_tile / 4, elements_per_tile);
+  tiles.widen(static_cast<double>(wanted * cells.elements()) / static_cast<double>(largest), nowhere);
 
   for (const auto& [number, member] : draft.members) {
     const Node& node = graph[number];
@@ -224,7 +229,8 @@ std::vector<std::pair<char, Index>> choices_of(const Node& root) {
   for (const auto& [size, tensor] : by_size) {
     const auto& [labels, shape] = tensor;
     for (int i = 0; i < shape.rank(); ++i) {
-      const int axis = root.operation().order.rank() > 0 ? static_cast<int>(root.operation().order[i]) : i;
+      const Axes& order = root.operation().order;
+      const int axis = order.rank() == shape.rank() ? static_cast<int>(order[i]) : i;
       const std::pair choice{(*labels)[axis], shape[axis]};
       std::erase(choices, choice);
       if (choice.first != Labels::whole) choices.push_back(choice);
@@ -260,6 +266,8 @@ Draft best_draft(const Graph& graph, int root, const Tiling& tiling) {
     if (const std::optional<double> gain = gain_of(graph, *draft, root); gain > most) {
       most = gain;
       best = *std::move(draft);
+      const auto is_final = [](const auto& entry) { return entry.second == full || entry.second == shared; };
+      if (std::all_of(best.left_out.begin(), best.left_out.end(), is_final) && gain > 0) break;
     }
   }
   return best;

@@ -29,7 +29,8 @@ struct Region {
   bool is_cut() const { return tiles.cells.rank() > 0; }
   /// Whether the backward pass of a tile, kept or replayed, would find the item without computing it.
   bool has_at_hand(Index item, bool kept) const;
-  /// For each item, whether that pass reads it, for a gradient or to compute another.
+  /// For each item, whether a gradient rule reads it; and whether that pass needs it, for a rule or to compute another.
+  std::vector<bool> read_by_rules() const;
   std::vector<bool> needed(bool kept) const;
 };
 

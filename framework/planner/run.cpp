@@ -28,7 +28,13 @@ bool is_broadcast(const Array& x) {
   return false;
 }
 
-Array dense(const Array& x) { return is_broadcast(x) ? x : kernels::contiguous(x); }
+// `x`, or a copy of it if it has gaps or its last axis is not the densest.
+Array dense(const Array& x) {
+  const bool has_rows = x.rank() > 0 && x.strides[-1] == 1;
+  const bool usable =
+      is_broadcast(x) || (has_rows && kernels::is_contiguous(kernels::permute(x, kernels::memory_order(x))));
+  return usable ? x : kernels::contiguous(x);
+}
 
 // `x`, or a row-major copy of it if that costs less than gathering each tile's part would.
 Tensor ready_to_cut(const Tensor& x, const Placement& placement, const Tiles& tiles) {
@@ -54,28 +60,33 @@ class Execution {
         items_(region_.items),
         tiles_(region_.tiles),
         wholes_(items_.size()),
+        readers_(items_.size()),
+        read_by_rules_(region_.read_by_rules()),
         states_(recorded ? tiles_.count() : 0) {
     for (const bool kept : {false, true}) {
       needed_[kept] = recorded ? region_.needed(kept) : std::vector<bool>(items_.size());
+      for (Index i = 0; i < size(); ++i) {
+        outlasts_[kept].push_back(needed_[kept][i] && !items_[i].whole.defined() && region_.has_at_hand(i, kept));
+      }
+    }
+    for (Index i = 0; i < size(); ++i) {
+      for (const Index input : items_[i].inputs) {
+        if (input != absent) readers_[input].push_back(i);
+      }
     }
   }
 
   void forward() {
-    std::vector<Index> last_use(items_.size());
     for (Index i = 0; i < size(); ++i) {
       const Item& item = items_[i];
-      last_use[i] = i;
-      for (const Index input : item.inputs) {
-        if (input != absent) last_use[input] = i;
-      }
       if (!item.step) {
         wholes_[i] = ready_to_cut(item.whole, item.placement, tiles_);
       } else if (item.whole.defined() && tiles_.divide(item.placement)) {
         wholes_[i] = kernels::empty_in_order(item.shape, item.dtype, item.step->operation.order);
       }
     }
-    PartialSums sums = for_each_tile(
-        tiles_.count(), [&](Index number, PartialSums& partial) { forward_tile(number, last_use, partial); });
+    PartialSums sums =
+        for_each_tile(tiles_.count(), [&](Index number, PartialSums& partial) { forward_tile(number, partial); });
     for (Index i = 0; i < size(); ++i) {
       Item& item = items_[i];
       if (item.step && item.whole.defined()) {
@@ -154,7 +165,8 @@ class Execution {
     const Item& item = items_[i];
     if (tile.shape_of(item.shape, item.placement) == item.shape && kernels::is_contiguous(wholes_[i]))
       return wholes_[i];
-    Tensor part = dense(tile.part_of(wholes_[i], item.placement));
+    Array part = tile.part_of(wholes_[i], item.placement);
+    if (part.strides[-1] != 1 || readers_[i].size() > 1) part = dense(part);
     Observer::tell(&Observer::finished, copying, false, Tensor{});
     return part;
   }
@@ -167,51 +179,51 @@ class Execution {
     return tensors;
   }
 
-  void compute_part(Index i, const Tile& tile, TileState& state, Array into = {}) const {
+  // Lets go of the inputs that nothing else will read, unless they are to be kept, and may write over one of them.
+  void compute_part(Index i, const Tile& tile, TileState& state, const std::vector<bool>& keep, Array into = {}) const {
     const Item& item = items_[i];
+    const Operation& operation = item.step->operation;
     const std::vector<Tensor> inputs = arguments(item, state);
     const Shape shape = tile.shape_of(item.shape, item.placement);
+    for (std::size_t k = 0; k < inputs.size(); ++k) {
+      const Index input = item.inputs[k];
+      if (input == absent || keep[input] || readers_[input].back() != i) continue;
+      state.values[input] = {};
+      const Array& spent = inputs[k];
+      if (!into.defined() && operation.axes == element_wise && operation.order.rank() == 0 && spent.shape == shape &&
+          spent.dtype == item.dtype && inputs[k].shared_value().use_count() == 1 && kernels::is_writable(spent)) {
+        into = spent;
+      }
+    }
     Call call{inputs, shape, std::move(into)};
-    state.values[i] = item.step->operation.forward(call);
+    state.values[i] = operation.forward(call);
     state.notes[i] = std::move(call.note);
-    Observer::tell(&Observer::finished, item.step->operation.name, false, state.values[i]);
+    Observer::tell(&Observer::finished, operation.name, false, state.values[i]);
   }
 
-  void compute_and_store(Index i, const Tile& tile, TileState& state) const {
-    const Array place = tile.part_of(wholes_[i], items_[i].placement);
-    const bool direct = kernels::is_contiguous(place) || items_[i].step->operation.order.rank() > 0;
-    compute_part(i, tile, state, direct ? place : Array{});
-    if (state.values[i].array().memory == place.memory) return;
-    kernels::copy(state.values[i], place);
-    Observer::tell(&Observer::finished, copying, false, Tensor{});
-  }
-
-  void forward_tile(Index number, const std::vector<Index>& last_use, PartialSums& sums) {
+  void forward_tile(Index number, PartialSums& sums) {
     const Tile tile(tiles_, number);
     TileState state{std::vector<Tensor>(items_.size()), std::vector<Tensor>(items_.size())};
     const bool kept = is_kept(number);
-    const auto release = [&](Index i) {
-      const bool keep = needed_[kept][i] && !items_[i].whole.defined() && region_.has_at_hand(i, kept);
-      if (!keep) state.values[i] = {};
-    };
     for (Index i = 0; i < size(); ++i) {
       const Item& item = items_[i];
       if (!item.step) {
         state.values[i] = part_of_whole(i, tile);
-      } else if (wholes_[i].defined()) {
-        compute_and_store(i, tile, state);
-      } else {
-        compute_part(i, tile, state);
+        continue;
+      }
+      const Array place = wholes_[i].defined() ? tile.part_of(wholes_[i], item.placement) : Array{};
+      const bool direct = place.defined() && (kernels::is_contiguous(place) || item.step->operation.order.rank() > 0);
+      compute_part(i, tile, state, outlasts_[kept], direct ? place : Array{});
+      if (place.defined() && state.values[i].array().memory != place.memory) {
+        kernels::copy(state.values[i], place);
+        Observer::tell(&Observer::finished, copying, false, Tensor{});
+      } else if (!place.defined() && item.whole.defined()) {
         // In float64, since there may be thousands of terms.
-        if (const DType wide = is_float(item.dtype) ? DType::float64 : item.dtype; item.whole.defined()) {
-          add_onto(sums[key_of(i, number)], kernels::cast(state.values[i], wide));
-        }
+        add_onto(sums[key_of(i, number)],
+                 kernels::cast(state.values[i], is_float(item.dtype) ? DType::float64 : item.dtype));
       }
+      if (readers_[i].empty()) state.values[i] = {};
       if (item.gradients.empty() || (needed_[kept][i] && !region_.has_at_hand(i, kept))) state.notes[i] = {};
-      for (const Index input : item.inputs) {
-        if (input != absent && last_use[input] == i) release(input);
-      }
-      if (last_use[i] == i) release(i);
     }
     if (!states_.empty()) states_[number] = std::move(state);
   }
@@ -224,7 +236,7 @@ class Execution {
     for (Index i = 0; i < size(); ++i) {
       const Item& item = items_[i];
       if (needed[i] && wholes_[i].defined()) state.values[i] = part_of_whole(i, tile);
-      if (needed[i] && !state.values[i].defined()) compute_part(i, tile, state);
+      if (needed[i] && !state.values[i].defined()) compute_part(i, tile, state, read_by_rules_);
       if (flows[i].reached) sums[i] = {tile.shape_of(item.shape, item.placement), item.dtype};
     }
     for (Index i = 0; i < size(); ++i) {
@@ -278,7 +290,10 @@ class Execution {
   const Tiles& tiles_;
   std::vector<Tensor> wholes_;  // What the tiles read and write; after the forward pass, only what backward needs
   std::vector<Axes> orders_;    // How those lay in memory, which their gradients follow
-  std::array<std::vector<bool>, 2> needed_;
+  std::vector<std::vector<Index>> readers_;
+  std::vector<bool> read_by_rules_;
+  // For a replayed tile and a kept one: what its backward pass needs, and which of that its forward pass leaves it.
+  std::array<std::vector<bool>, 2> needed_, outlasts_;
   std::vector<TileState> states_;
 };
 

@@ -51,12 +51,27 @@ TEST_CASE("a pair block's peak is bounded, and does not fall as it grows" * doct
   const pg::PairBlock block({32}, rng);
   const pg::TilingScope scope({.lean_above_bytes = 40 << 20});
   double previous = 0;
-  for (const Index n : {48, 64, 80, 96, 112, 128, 160, 256}) {
+  // Powers of two, since the memory held also counts up to a quarter more for the sizes that blocks come in.
+  for (const Index n : {32, 64, 128, 256}) {
     const Tensor pair = pg::randn({n, n, 32}, rng);
     const double peak = peak_bytes([&] { gradient_of([&](auto& x) { return block(x, {}, &rng); }, pair); });
     CHECK_MESSAGE(peak >= previous, n);
     previous = peak;
     if (n == 256) CHECK(peak <= 21 * bytes_of(pair));
+  }
+}
+
+TEST_CASE("a tape fills its budget, whatever that is, and so has no cliff") {
+  pg::Rng rng(0);
+  const pg::Transition module({32}, rng);
+  const Tensor x = pg::randn({256, 256, 32}, rng);
+  const auto peak_with = [&](Index budget) {
+    const pg::TilingScope scope({.lean_above_bytes = budget});
+    return peak_bytes([&] { gradient_of(module, x); });
+  };
+  const double least = peak_with(0);
+  for (const Index budget : {5 << 20, 15 << 20, 25 << 20}) {
+    CHECK(peak_with(budget) - least == doctest::Approx(budget).epsilon(0.1));
   }
 }
 
