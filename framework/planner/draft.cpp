@@ -10,8 +10,9 @@ namespace {
 
 // Small enough for a few results to share a second-level cache, and large enough to hide the cost of a call.
 constexpr Index elements_per_tile = 32768;
-// With fewer uses of each of its elements in a tile, packing a factor would cost as much as multiplying by it.
-constexpr double fewest_uses_per_tile = 192;
+// A tile packs each factor of a product, which pays only if it uses each element so often: at least, and by choice.
+constexpr double fewest_uses = 32;
+constexpr double ample_uses = 192;
 // Beyond these, a tile's results would crowd the cache, and the region's inputs the memory.
 constexpr std::size_t most_members = 96;
 constexpr std::size_t most_waiting_inputs = 8;
@@ -45,6 +46,19 @@ Index largest_size(const Node& node) {
   Index size = node.tensor.size();
   for (const Tensor& x : node.deferred().inputs) size = std::max(size, x.defined() ? x.size() : 0);
   return size;
+}
+
+// How many separate matrix products each cell of a product would hold.
+Index uncut_batch(const Node& node, const std::string& cut) {
+  const Labels& labels = node.step().labels;
+  Index count = 1;
+  for (int axis = 0; axis < node.tensor.rank(); ++axis) {
+    const auto is_in = [label = labels.result[axis]](const std::string& term) {
+      return label != Labels::whole && position_of(label, term) != absent;
+    };
+    if (is_in(labels.inputs[0]) && is_in(labels.inputs[1]) && !is_in(cut)) count *= node.tensor.shape()[axis];
+  }
+  return count;
 }
 
 class Growth {
@@ -137,6 +151,9 @@ class Growth {
       if (operation.depth > 0 && i < 2 && !carries_all(placement) && 2 * x.size() > largest) {
         return "each tile would read most of a large factor";
       }
+      if (operation.depth > 0 && i < 2 && !carries_all(placement) && uncut_batch(node, cut) > 16) {
+        return "it is better cut along its batch";
+      }
     }
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       if (node.inputs[i] == absent) continue;
@@ -188,17 +205,19 @@ Tiles tiles_for(const Graph& graph, const Draft& draft, const Shape& cells, cons
       for (int axis = 0; axis < cells.rank(); ++axis) {
         if (member.inputs[i][axis] == absent) uses *= static_cast<double>(tiles.extent[axis]) / cells[axis];
       }
-      tiles.widen(fewest_uses_per_tile / uses, member.inputs[i]);
+      const double room = static_cast<double>(std::min(8 * elements_per_tile, largest / threads()) * cells.elements()) /
+                          static_cast<double>(largest * tiles.extent.elements());
+      tiles.widen(std::max(fewest_uses / uses, std::min(ample_uses / uses, room)), member.inputs[i]);
     }
   }
   tiles.even_out(threads());
   return tiles;
 }
 
-// The bytes that are never held whole, less those of the inputs whose gradients several tiles must add up.
-// Nothing for a lone operation, whose own kernel is faster than tiles of it.
+// The bytes that are never held whole, less a charge for the inputs that must be stored for it, or whose gradients
+// several tiles must add up. Nothing for a lone operation, whose own kernel is faster than tiles of it.
 std::optional<double> gain_of(const Graph& graph, const Draft& draft, int root) {
-  const double in_tiles = std::min(0.9, threads() / static_cast<double>(draft.tiles.count()));
+  const double in_tiles = std::min(0.99, threads() / static_cast<double>(draft.tiles.count()));
   double gain = 0;
   bool lone = true;
   for (const auto& [number, member] : draft.members) {
@@ -214,6 +233,7 @@ std::optional<double> gain_of(const Graph& graph, const Draft& draft, int root) 
       }
     }
   }
+  for (const auto& [number, reason] : draft.left_out) gain -= graph[number].stored ? 0 : graph[number].bytes() / 2;
   return lone ? std::nullopt : std::optional(gain);
 }
 
