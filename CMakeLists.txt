@@ -20,6 +20,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 include(GNUInstallDirs)
 include(cmake/options.cmake)
+set(pairgrad_urgency REQUIRED)
 include(cmake/dependencies.cmake)
 find_package(nlohmann_json REQUIRED)
 find_package(xsimd REQUIRED)
@@ -42,7 +43,7 @@ target_compile_features(pairgrad PUBLIC cxx_std_20)
 target_include_directories(pairgrad PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(pairgrad PUBLIC fmt::fmt xtensor
-                               PRIVATE Threads::Threads PkgConfig::pairgrad_openblas PkgConfig::pairgrad_libzip)
+                               PRIVATE Threads::Threads ${CMAKE_DL_LIBS} PkgConfig::pairgrad_openblas PkgConfig::pairgrad_libzip)
 # Only their headers are used, so they stay out of the installed package's needs.
 foreach(headers nlohmann_json::nlohmann_json xsimd xtensor-blas)
   target_include_directories(pairgrad SYSTEM PRIVATE $<TARGET_PROPERTY:${headers},INTERFACE_INCLUDE_DIRECTORIES>)

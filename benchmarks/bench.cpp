@@ -52,7 +52,7 @@ std::pair<Layer, double> make_layer(const Settings& settings, pg::Rng& rng) {
     return {random(pg::PairStack({settings.blocks, {c}, true}, rng)), static_cast<double>(settings.blocks) * block};
   }
   return {[attention = random(pg::GatedAttention({c}, rng))](const pg::Tensor& x, const pg::Tensor& mask) {
-            return attention(x, x, pg::unsqueeze(pg::unsqueeze(mask, -2), -2));
+            return attention(x, {.key_mask = mask});
           },
           attend};
 }
@@ -63,7 +63,7 @@ Step make_step(const Layer& layer, const Settings& settings, pg::Rng& rng) {
   const pg::Tensor pair = pg::randn(shape, rng);
   const pg::Tensor cotangent = pg::randn(shape, rng);
   const pg::Tensor present = pg::cast(pg::arange(settings.n) < settings.n - settings.n / 8, pg::DType::float32);
-  const pg::Tensor mask = pg::unsqueeze(present, 1) * present;
+  const pg::Tensor mask = pg::broadcast_to(pg::unsqueeze(present, 1) * present, shape.before(-1));
   if (settings.forward) return [=] { pg::compute(layer(pair, mask)); };
   return [=] {
     pg::Tape tape;

@@ -11,7 +11,8 @@ endfunction()
 
 function(pairgrad_tune target)
   # A user's project that chose no build type still gets fast kernels.
-  target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O3> -fno-math-errno -Wno-psabi)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O3> -fno-math-errno -Wno-psabi
+                                           -fmacro-prefix-map=${PROJECT_SOURCE_DIR}=pairgrad)
   if(PAIRGRAD_CPU STREQUAL "native")
     check_cxx_compiler_flag(-march=native PAIRGRAD_HAS_MARCH_NATIVE)
     target_compile_options(${target} PRIVATE $<$<BOOL:${PAIRGRAD_HAS_MARCH_NATIVE}>:-march=native>)

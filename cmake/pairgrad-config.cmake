@@ -1,2 +1,8 @@
+set(pairgrad_urgency QUIET)
 include(${CMAKE_CURRENT_LIST_DIR}/dependencies.cmake)
+if(pairgrad_missing)
+  set(pairgrad_FOUND FALSE)
+  set(pairgrad_NOT_FOUND_MESSAGE "pairgrad needs these, which were not found: ${pairgrad_missing}")
+  return()
+endif()
 include(${CMAKE_CURRENT_LIST_DIR}/pairgrad-targets.cmake)

@@ -29,6 +29,7 @@ struct Context {
   Moment isolated_at = 0;  ///< When the enclosing function that will be run again began
   Moment replay_of = 0;    ///< When the forward pass that is being recomputed ran
   Tiling tiling;
+  bool no_grad = false;                ///< The program has said that, with no tape open, results are constants.
   bool at_once = false;                ///< Nothing is deferred.
   DType least_float = DType::float32;  ///< Casts and products give no narrower float type.
   Observer* observer = nullptr;
@@ -85,6 +86,8 @@ class Observer {
   virtual void finished(std::string_view /*operation*/, bool /*backward*/, const Tensor& /*result*/) {}
   /// A parameter is being read. The observer may replace the value.
   virtual void reading(const Parameter& /*parameter*/, Tensor& /*value*/) {}
+  /// A value is being made a constant, by stop_gradient or under NoGrad. The observer may replace it.
+  virtual void stopping(Tensor& /*value*/) {}
   /// An Rng is about to change.
   virtual void drawing(Rng& /*rng*/, Moment /*created*/) {}
 

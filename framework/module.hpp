@@ -53,6 +53,9 @@ class Visitor {
     for (std::size_t i = 0; i < members.size(); ++i) (*this)(std::string(name) + std::to_string(i), members[i]);
   }
 
+  /// An option that changes what the weights mean but not their shapes. It is saved with them, and checked on loading.
+  void setting(std::string_view name, std::string value) { settings_[prefix_ + std::string(name)] = std::move(value); }
+
  private:
   friend struct Members;
   void add(Member member);
@@ -60,6 +63,7 @@ class Visitor {
   std::string prefix_;
   std::vector<Member> members_;
   std::set<std::string> paths_;
+  std::map<std::string, std::string> settings_;
 };
 
 /// A module's members, in the order of `visit`. A function that takes this takes any module; it must not outlive it.
@@ -70,7 +74,10 @@ struct Members : std::vector<Member> {
     Visitor visitor;
     const_cast<M&>(module).visit(visitor);  // `visit` only names things; MutableMembers is for changing them.
     swap(visitor.members_);
+    settings.swap(visitor.settings_);
   }
+
+  std::map<std::string, std::string> settings;  ///< By path
 };
 
 /// The same, for a function that changes the module.

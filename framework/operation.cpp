@@ -63,15 +63,22 @@ Tensor operate(Operation&& operation, std::span<const Tensor> inputs) {
     if (x.is_deferred() && x.value().guard != recording->guard) x.array();
     inputs_wait = inputs_wait || x.is_deferred();
   }
-  std::vector<Index> slots;
-  if (operation.backward && is_float(operation.dtype)) slots = recording->slots_of(inputs);
-  if (is_worth_deferring(operation, inputs, inputs_wait)) return defer(std::move(operation), inputs, std::move(slots));
-
-  if (inputs_wait) compute(inputs);
-  GradientRule rule;
-  Tensor result = run_whole(operation, inputs, !slots.empty() && recording->keeps_rules() ? &rule : nullptr);
-  recording->add(operation.name, std::move(slots), {&result, 1}, std::move(rule));
-  Observer::tell(&Observer::called, operation, inputs, result);
+  const bool is_differentiable = operation.backward && is_float(operation.dtype);
+  std::vector<Index> slots = is_differentiable ? recording->slots_of(inputs) : std::vector<Index>{};
+  const bool tracked = !slots.empty();
+  Tensor result;
+  if (is_worth_deferring(operation, inputs, inputs_wait)) {
+    result = defer(std::move(operation), inputs, std::move(slots));
+  } else {
+    if (inputs_wait) compute(inputs);
+    GradientRule rule;
+    result = run_whole(operation, inputs, tracked && recording->keeps_rules() ? &rule : nullptr);
+    recording->add(operation.name, std::move(slots), {&result, 1}, std::move(rule));
+    Observer::tell(&Observer::called, operation, inputs, result);
+  }
+  if (tracked || !is_differentiable) return result;
+  note_unrecorded(result, inputs);
+  if (context().no_grad && !recording->records()) Observer::tell(&Observer::stopping, result);
   return result;
 }
 

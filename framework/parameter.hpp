@@ -7,6 +7,7 @@
 namespace pairgrad {
 
 /// A trainable tensor. It is a handle: copies share one value, so copying a module ties its weights.
+/// One thread may read it while another assigns to it.
 class Parameter {
  public:
   /// An absent parameter, such as a bias that was turned off. It converts to an undefined tensor.
@@ -15,8 +16,8 @@ class Parameter {
   explicit Parameter(const Tensor& initial);
 
   bool defined() const { return state_ != nullptr; }
-  const Shape& shape() const { return state().value.shape(); }
-  DType dtype() const { return state().value.dtype(); }
+  const Shape& shape() const { return state().shape; }
+  DType dtype() const { return state().dtype; }
   /// The same for all copies, and for no other parameter.
   Index identity() const { return state().created; }
 
@@ -32,10 +33,13 @@ class Parameter {
 
  private:
   struct State {
-    Tensor value;
-    bool frozen = false;
+    Shape shape;
+    DType dtype;
     Moment created = now();
-    Moment changed = 0;
+    std::atomic<Moment> changed = 0;
+    std::atomic<bool> frozen = false;
+    std::mutex mutex{};
+    Tensor value{};
   };
 
   State& state() const {

@@ -1,10 +1,40 @@
 #include "pairgrad/framework/recompute.hpp"
 
+#include <cmath>
+
+#include "pairgrad/framework/kernels/matmul.hpp"
 #include "pairgrad/framework/planner/deferred.hpp"
 #include "pairgrad/framework/recording.hpp"
 
 namespace pairgrad {
 namespace {
+
+// A weighted sum of each run of a few dozen values: enough to tell two results apart, in little memory.
+std::vector<double> fingerprint(const Tensor& x) {
+  if (!x.defined() || x.size() == 0) return {};
+  Index run = 1;
+  for (int axis = x.rank() - 1; axis >= 0 && run < 32; --axis) run *= x.shape()[axis];
+  if (x.size() <= 1024) return x.to_vector();
+  const kernels::Array weights = kernels::empty({run, 1}, DType::float64);
+  for (Index i = 0; i < run; ++i) weights.data<double>()[i] = 1.5 + std::sin(static_cast<double>(i * i));
+  const DType dtype = std::max(x.dtype(), DType::float32);
+  const kernels::Array rows = kernels::reshape(kernels::cast(x, dtype), {x.size() / run, run});
+  return Tensor(kernels::matmul(kernels::as_matrices(rows), kernels::cast(weights, dtype))).to_vector();
+}
+
+// Up to the rounding that another plan may bring.
+bool is_repeated(const std::vector<double>& first, const Tensor& result) {
+  std::vector<double> sizes(first.size() + 1);
+  std::transform(first.begin(), first.end(), sizes.begin(),
+                 [](double x) { return std::isfinite(x) ? std::abs(x) : 0; });
+  const auto median = sizes.begin() + std::ssize(sizes) / 2;
+  std::nth_element(sizes.begin(), median, sizes.end());
+  const double tolerance = result.defined() && result.dtype() == DType::float32 ? 1e-4 : 1e-10;
+  const std::vector<double> second = fingerprint(result);
+  return std::equal(first.begin(), first.end(), second.begin(), second.end(), [&](double a, double b) {
+    return std::isfinite(a) ? std::abs(a - b) <= tolerance * (std::abs(a) + *median) : !std::isfinite(b);
+  });
+}
 
 struct Replay {
   struct Input {
@@ -18,11 +48,17 @@ struct Replay {
   detail::Replayable function;
   Moment first_run = now();
   std::vector<Input> inputs{};  // Whatever tracked tensors and parameters the first run used
+  std::vector<std::vector<double>> fingerprints{};
+  std::vector<Moment> enclosing = Recording::current()->lineage();
+  Tiling tiling = context().tiling;
+  bool at_once = context().at_once;
 
   std::vector<Tensor> run(const std::shared_ptr<Recording>& recording, bool is_first) const {
     Context inside = context();
     inside.recording = recording;
     inside.isolated_at = now();
+    inside.tiling = tiling;
+    inside.at_once = at_once;
     if (!is_first && inside.replay_of == 0) inside.replay_of = first_run;
     const Override scopes(context(), std::move(inside));
     return function(is_first);
@@ -38,9 +74,10 @@ struct Replay {
 
   void backward(std::span<Tensor> grads, InputGradients& to) {
     // The inputs' totals are lent to the new recording, so that its kernels add onto them in place.
-    const auto recording = std::make_shared<Recording>(Recording::Kind::nested);
+    const auto recording = std::make_shared<Recording>(Recording::Kind::nested, enclosing);
     for (std::size_t i = 0; i < inputs.size(); ++i) recording->add_gradient(inputs[i].slot_in(*recording), to.take(i));
-    const std::vector<Index> outputs = finish(*recording, run(recording, false));
+    std::vector<Tensor> results = run(recording, false);
+    const std::vector<Index> outputs = finish(*recording, results);
     require(outputs.size() == grads.size() && recording->imports().size() == inputs.size(),
             "recompute: the function used other tensors in its second run than in its first");
     for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -50,6 +87,10 @@ struct Replay {
               recording->slot(outputs[i]).shape);
       recording->add_gradient(outputs[i], std::exchange(grads[i], {}));
     }
+    require(std::equal(fingerprints.begin(), fingerprints.end(), results.begin(), is_repeated),
+            "recompute: the function gave another result in its second run than in its first; it reads something that "
+            "changed before backward, so pass that as an argument");
+    results.clear();
     function = nullptr;
     recording->unwind();
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -66,22 +107,22 @@ std::vector<Tensor> detail::record_replay(Replayable function) {
   const std::shared_ptr<Recording> outer = Recording::current();
   if (!outer->records()) return replay->run(nullptr, true);
 
-  const auto outline = std::make_shared<Recording>(Recording::Kind::outline);
+  const auto outline = std::make_shared<Recording>(Recording::Kind::outline, replay->enclosing);
   std::vector<Tensor> outputs = replay->run(outline, true);
   const std::vector<Index> results = Replay::finish(*outline, outputs);
+  for (const Tensor& output : outputs) replay->fingerprints.push_back(fingerprint(output));
+  outer->missed = Unrecorded::joined(outer->missed, outline->missed);
   Recording::Node node{"recompute", {}, {}, [replay](auto grads, auto& to) { replay->backward(grads, to); }};
   for (const auto& [trace, slot] : outline->imports()) {
     replay->inputs.push_back({trace, outline->slot(slot).shape, outline->slot(slot).dtype});
     node.inputs.push_back(replay->inputs.back().slot_in(*outer));
   }
-  const bool tracked =
-      std::any_of(node.inputs.begin(), node.inputs.end(), [](Index slot) { return slot != untracked; });
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const bool varies = tracked && results[i] != untracked;
-    outputs[i] = varies ? outer->leaf(outputs[i]) : outputs[i].traced({});
+    const bool varies = results[i] != untracked;
+    if (varies) outputs[i] = outer->leaf(outputs[i]);
     node.outputs.push_back(varies ? outputs[i].trace().slot : untracked);
   }
-  if (tracked) outer->add(std::move(node));
+  if (!node.inputs.empty()) outer->add(std::move(node));
   return outputs;
 }
 

@@ -42,13 +42,15 @@ kernels::Array InputGradients::take_writable(std::size_t input) {
 void record_many(std::string_view name, std::span<Tensor> outputs, std::span<const Tensor> inputs, GradientRule rule) {
   compute(inputs);  // What made them must come earlier on the tape.
   compute(outputs);
+  Recording& recording = *Recording::current();
+  std::vector<Index> slots = recording.slots_of(inputs);
   for (Tensor& output : outputs) {
-    output = output.traced({});
+    output = output.array_if_defined();  // Without its history
     if (context().observer) Observer::tell(&Observer::called, Operation{.name = std::string(name)}, inputs, output);
     Observer::tell(&Observer::finished, name, false, output);
+    if (slots.empty() && output.defined() && is_float(output.dtype())) note_unrecorded(output, inputs);
   }
-  Recording& recording = *Recording::current();
-  recording.add(name, recording.slots_of(inputs), outputs, std::move(rule));
+  recording.add(name, std::move(slots), outputs, std::move(rule));
 }
 
 bool is_tracked(const Tensor& x) { return Recording::current()->tracks(x.trace()); }

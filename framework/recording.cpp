@@ -22,7 +22,7 @@ void Recording::clear() {
 
 bool Recording::tracks(Trace trace) const {
   return kind_ != Kind::off &&
-         (trace.owner == name_ || trace.owner == Trace::parameter || (kind_ != Kind::tape && trace.owner > 0));
+         (trace.owner == Trace::parameter || std::count(lineage_.begin(), lineage_.end(), trace.owner) > 0);
 }
 
 Index Recording::slot_of(Trace trace, const Shape& shape, DType dtype) {
@@ -39,17 +39,38 @@ Index Recording::slot_of(Trace trace, const Shape& shape, DType dtype) {
   return entry->second;
 }
 
+void Recording::check_history(const Tensor& x) const {
+  const Moment owner = x.trace().owner;
+  require(owner != Trace::gradient,
+          "second derivatives are not supported: to use a gradient as a constant, pass it through stop_gradient");
+  if (const Moment replaced = x.value().replaced_at; owner == Trace::parameter && replaced != 0) {
+    require(2 * replaced > lineage_[0],
+            "a Tensor of shape {} holds the value that a parameter had before it changed; keep the Parameter itself, "
+            "or, for a constant, pass the tensor through stop_gradient",
+            x.shape());
+  }
+  if (owner == Trace::unrecorded) {
+    require(std::count(lineage_.begin(), lineage_.end(), x.value().unrecorded->recording) == 0,
+            "a tensor of shape {} was computed from this tape's tensors on another thread, so its gradient would be "
+            "lost; compute it on the tape's thread, or pass it through stop_gradient",
+            x.shape());
+  }
+}
+
 std::vector<Index> Recording::slots_of(std::span<const Tensor> tensors) {
   std::vector<Index> slots;
   for (std::size_t i = 0; i < tensors.size() && kind_ != Kind::off; ++i) {
     const Tensor& x = tensors[i];
     if (x.trace() == Trace{}) continue;
-    require(x.trace().owner != Trace::gradient,
-            "second derivatives are not supported: to use a gradient as a constant, pass it through stop_gradient");
+    if (x.trace().owner < 0) check_history(x);
     const Index slot = slot_of(x.trace(), x.shape(), x.dtype());
     if (slot == untracked) continue;
     slots.resize(tensors.size(), untracked);
     slots[i] = slot;
+  }
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if (tensors[i].trace().owner == Trace::unrecorded)
+      missed = Unrecorded::joined(missed, tensors[i].value().unrecorded);
   }
   return slots;
 }

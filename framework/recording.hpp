@@ -5,6 +5,7 @@
 
 #include "pairgrad/framework/context.hpp"
 #include "pairgrad/framework/record.hpp"
+#include "pairgrad/framework/unrecorded.hpp"
 
 namespace pairgrad {
 
@@ -15,7 +16,7 @@ class Recording {
   enum class Kind {
     off,      ///< Tracks nothing. Each thread has one, for when no other is open.
     tape,     ///< Imports parameters. Tensors from other recordings are constants to it.
-    nested,   ///< Imports those tensors too, for the enclosing recording.
+    nested,   ///< Imports the tensors of the enclosing recordings too.
     outline,  ///< Nested, but drops the gradient rules and the memory that they hold.
   };
 
@@ -27,7 +28,10 @@ class Recording {
     GradientRule rule;
   };
 
-  explicit Recording(Kind kind) : kind_(kind) {}
+  /// `enclosing` is the `lineage` of the recording that a nested one runs within.
+  explicit Recording(Kind kind, std::vector<Moment> enclosing = {}) : kind_(kind), lineage_(std::move(enclosing)) {
+    lineage_.push_back(name_);
+  }
 
   /// The one that operations on this thread go to.
   static const std::shared_ptr<Recording>& current();
@@ -54,6 +58,8 @@ class Recording {
   /// Stops recording, and runs and removes the nodes from the last to the first.
   void unwind();
 
+  /// The names of the recordings that it runs within, the tape's first, and its own.
+  const std::vector<Moment>& lineage() const { return lineage_; }
   const GradientSum& slot(Index number) const { return sums_[number]; }
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::map<Trace, Index>& imports() const { return imports_; }
@@ -62,12 +68,16 @@ class Recording {
   const std::shared_ptr<std::recursive_mutex> guard = std::make_shared<std::recursive_mutex>();
   /// What the rules of its planned work hold.
   Index held_bytes = 0;
+  /// What the untracked inputs of its operations came from, or null.
+  std::shared_ptr<const Unrecorded> missed;
 
  private:
   void close();
+  void check_history(const Tensor& x) const;
 
   Kind kind_;
   Moment name_ = 2 * now() + (kind_ == Kind::tape ? 0 : 1);  // Odd if nested, so that a trace tells
+  std::vector<Moment> lineage_;
   bool closed_ = false;
   std::vector<Node> nodes_;
   std::vector<GradientSum> sums_;

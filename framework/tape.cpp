@@ -14,6 +14,7 @@ Tensor gradient_or_zeros(const Tensor& gradient, const Shape& shape, DType dtype
 }  // namespace
 
 Tensor Gradients::operator[](const Parameter& parameter) const {
+  require(!missed(parameter), "gradients: this parameter of shape {} {}", parameter.shape(), missed_gradient_advice);
   return gradient_or_zeros(contains(parameter) ? by_parameter_.at(parameter.identity()) : Tensor{}, parameter.shape(),
                            parameter.dtype());
 }
@@ -35,10 +36,12 @@ void Gradients::set(const Parameter& parameter, const Tensor& gradient) {
           "gradients: the parameter is {} {}, but its gradient is {} {}", parameter.dtype(), parameter.shape(),
           gradient.dtype(), gradient.shape());
   by_parameter_[parameter.identity()] = gradient;
+  missed_.erase(parameter.identity());
 }
 
 void Gradients::add(const Gradients& other, double weight) {
   loss_ += weight * other.loss_;
+  missed_.insert(other.missed_.begin(), other.missed_.end());
   for (const auto& [identity, gradient] : other.by_parameter_) {
     add_onto(by_parameter_[identity],
              kernels::map(std::multiplies<>{}, gradient, kernels::scalar(weight, gradient.dtype())));
@@ -61,7 +64,7 @@ Tensor Tape::watch(const Tensor& x) {
   if (watched_.contains(x.trace())) return x;
   Tensor watched = recording_->leaf(compute(x));
   const Index slot = watched.trace().slot;
-  if (recording_->tracks(x.trace())) {
+  if (recording_->tracks(x.trace()) || x.trace().owner == Trace::unrecorded) {
     // An intermediate result, whose gradient must also go on to where it came from.
     const auto pass_on = [](std::span<Tensor> grads, InputGradients& inputs) {
       for (const std::size_t input : {0, 1}) inputs.add(input, grads[0]);
@@ -97,6 +100,8 @@ Gradients Tape::backward(Tensor loss, const Tensor& cotangent) {
       gradients.by_parameter_[parameter.slot] = std::move(gradient);
     }
   }
+  if (const auto& missed = recording_->missed)
+    gradients.missed_ = {missed->parameters.begin(), missed->parameters.end()};
   for (const auto& [trace, slot] : watched_) gradients.by_input_[trace] = recording_->take_gradient(slot);
   recording_->clear();
   return gradients;

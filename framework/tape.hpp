@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 
 #include "pairgrad/framework/context.hpp"
 #include "pairgrad/framework/parameter.hpp"
@@ -17,6 +18,8 @@ class Gradients {
   /// Whether the loss depends on it.
   bool contains(const Parameter& parameter) const { return by_parameter_.contains(parameter.identity()); }
   bool contains(const Tensor& watched) const;
+  /// Whether the loss also depends on it by a way that the tape did not see. Reading its gradient then throws.
+  bool missed(const Parameter& parameter) const { return missed_.contains(parameter.identity()); }
   /// Sets a parameter's gradient by hand.
   void set(const Parameter& parameter, const Tensor& gradient);
   /// Adds `weight` times the loss and the parameters' gradients of another pass.
@@ -32,7 +35,13 @@ class Gradients {
   double loss_ = 0;
   std::map<Index, Tensor> by_parameter_;
   std::map<Trace, Tensor> by_input_;
+  std::set<Index> missed_;
 };
+
+/// What to do about a missed gradient.
+constexpr std::string_view missed_gradient_advice =
+    "went into the loss through a tensor that was computed before the Tape opened, or on another thread, so its "
+    "gradient is lost; compute that tensor under the Tape, or, for a constant, use NoGrad or stop_gradient";
 
 /// Records the operations of this thread, from its construction until `backward` or the end of its scope.
 class Tape {
@@ -57,9 +66,10 @@ class Tape {
   std::map<Trace, Index> watched_;  // The slot in which each one's gradient ends up
 };
 
-/// Nothing is recorded while one of these lives.
+/// Nothing is recorded while one of these lives, and the results are constants.
 class NoGrad {
   Override<std::shared_ptr<Recording>> paused_{context().recording, nullptr};
+  Override<bool> meant_{context().no_grad, true};
 };
 
 }  // namespace pairgrad

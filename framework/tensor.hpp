@@ -24,6 +24,7 @@ struct Trace {
   static constexpr Moment constant = 0;
   static constexpr Moment parameter = -1;
   static constexpr Moment gradient = -2;
+  static constexpr Moment unrecorded = -3;  ///< Computed, with no tape open, from something that has a gradient
 
   Moment owner = constant;  ///< One of the above, or the recording that made the tensor
   Index slot = 0;           ///< The tensor's place in that recording, or the parameter's identity
@@ -33,6 +34,7 @@ struct Trace {
 
 struct Deferred;
 class Tensor;
+struct Unrecorded;
 
 /// The numbers behind a tensor, or the operation that will give them.
 struct Value {
@@ -41,7 +43,9 @@ struct Value {
   kernels::Array array;  ///< Only its shape and type are set until `ready`.
   std::atomic<bool> ready = true;
   std::shared_ptr<Deferred> deferred{};
-  std::shared_ptr<std::recursive_mutex> guard{};  ///< Of the recording that deferred it, and so of `deferred`
+  std::shared_ptr<std::recursive_mutex> guard{};   ///< Of the recording that deferred it, and so of `deferred`
+  std::shared_ptr<const Unrecorded> unrecorded{};  ///< What it came from, if its trace says so
+  std::atomic<Moment> replaced_at = 0;             ///< When the parameter whose value it was got another
 };
 
 /// Runs whatever these tensors still wait for. Reading a tensor does so too, so this is for timing.

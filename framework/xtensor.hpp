@@ -1,7 +1,7 @@
 #pragma once
 
 // Conversions to and from xtensor. pairgrad.hpp leaves this header out, because xtensor is slow to compile.
-#include "pairgrad/framework/tensor.hpp"
+#include "pairgrad/framework/record.hpp"
 #include "pairgrad/framework/xtensor_headers.hpp"
 
 namespace pairgrad {
@@ -41,14 +41,48 @@ Tensor from_xtensor(const xt::xexpression<Expression>& expression) {
   return result;
 }
 
-/// Evaluates `expression(first, others...)` on xtensor views, in the widest float type among the tensors.
-/// Nothing is recorded: this is for writing the forward and backward of a new operation.
+namespace detail {
+
+/// Whether a lazy expression refers to the part of the stack, below `frame`, that a call has given up.
+template <class Expression>
+bool dangles(const Expression& expression, std::uintptr_t frame) {
+  if (frame - reinterpret_cast<std::uintptr_t>(&expression) - 1 < 32768) return true;
+  if constexpr (requires { expression.arguments(); }) {
+    return std::apply([&](const auto&... each) { return (dangles(each, frame) || ...); }, expression.arguments());
+  } else if constexpr (requires { expression.expression(); }) {
+    return dangles(expression.expression(), frame);
+  }
+  return false;
+}
+
+template <class Function, class... Views>
+[[gnu::noinline]] auto call_noting_frame(std::uintptr_t& frame, const Function& function, const Views&... views) {
+  frame = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
+  return function(views...);
+}
+
+}  // namespace detail
+
+/// Evaluates `expression(first, others...)` on xtensor views, in the widest float type among the tensors. This is for
+/// writing the forward and backward of a new operation: a gradient that reaches the result itself throws.
 template <class Expression, class... Others>
 Tensor evaluate(const Expression& expression, const Tensor& first, const Others&... others) {
   const DType dtype = std::max({DType::float32, first.dtype(), others.dtype()...});
-  return with_float_type(dtype, [&]<class T>() {
+  Tensor result = with_float_type(dtype, [&]<class T>() {
     const auto view = [&](const Tensor& x) { return view_as_xtensor<T>(kernels::contiguous(kernels::cast(x, dtype))); };
-    return Tensor(kernels::cast(from_xtensor(expression(view(first), view(others)...)), dtype));
+    const auto on_views = [&](const auto&... views) {
+      std::uintptr_t frame = 0;
+      const auto lazy = detail::call_noting_frame(frame, expression, views...);
+      require(!detail::dangles(lazy, frame),
+              "evaluate: the expression refers to a local variable, which is gone before xtensor reads it; write one "
+              "expression, or give the intermediate result an evaluate of its own");
+      return from_xtensor(lazy);
+    };
+    return Tensor(kernels::cast(on_views(view(first), view(others)...), dtype));
+  });
+  if (first.trace() == Trace{} && ((Tensor(others).trace() == Trace{}) && ...)) return result;
+  return record("evaluate", std::move(result), {first, others...}, [](const Tensor& /*grad*/, InputGradients& /*to*/) {
+    fail("evaluate has no gradient; give it one with record or elementwise, or pass its result through stop_gradient");
   });
 }
 

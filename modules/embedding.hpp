@@ -15,7 +15,7 @@ struct Embedding {
 
   void visit(Visitor& v) { v("embeddings", embeddings); }
 
-  Tensor operator()(const Tensor& indices) const { return gather(embeddings, indices); }
+  Tensor operator()(const Input& indices) const { return gather(embeddings, indices); }
 };
 
 }  // namespace pairgrad

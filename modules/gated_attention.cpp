@@ -8,17 +8,24 @@ namespace {
 constexpr std::string_view name = "GatedAttention";
 }
 
-Tensor GatedAttention::operator()(const Tensor& query, const Tensor& memory, const Tensor& mask,
-                                  const Tensor& bias) const {
-  const Tensor& source = memory.defined() ? memory : query;
+Tensor GatedAttention::operator()(const Input& query, const Tensor& memory, const AttentionOptions& options) const {
+  Tensor source = memory.defined() ? memory : query;
   require(query.rank() >= 2 && source.rank() >= 2,
           "{}: the query {} and the memory {} must be [..., positions, channels]", name, query.shape(), source.shape());
-  const auto heads_first = [](const Tensor& x, const Tensor& weights) { return transpose(linear(x, weights), -3, -2); };
-  const Tensor q = heads_first(query, query_w);
+  const Shape keys =
+      broadcast_shapes(name, query.shape().before(-2), source.shape().before(-2)) + Shape{source.shape()[-2]};
+  const bool attends_to_itself = source.shared_value() == query.shared_value() && source.trace() == query.trace();
+  source = with_tame_padding(source, checked_key_mask(name, options.key_mask, keys, DType::boolean));
+  const Tensor x = attends_to_itself ? source : Tensor(query);
+
+  const auto heads_first = [](const Input& rows, const Tensor& weights) {
+    return transpose(linear(rows, weights), -3, -2);
+  };
+  const Tensor q = heads_first(x, query_w);
   const Tensor k = heads_first(source, key_w);
   const Tensor v = heads_first(source, value_w);
-  Tensor attended = transpose(attention(q, k, v, bias, mask), -3, -2);
-  if (gating_w.defined()) attended *= sigmoid(linear(query, gating_w, gating_b));
+  Tensor attended = transpose(attention(q, k, v, options), -3, -2);
+  if (gating_w.defined()) attended *= sigmoid(linear(x, gating_w, gating_b));
   return linear(attended, output_w, output_b, 2);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "pairgrad/framework/module.hpp"
+#include "pairgrad/framework/ops/attention.hpp"
 #include "pairgrad/framework/rng.hpp"
 
 namespace pairgrad {
@@ -26,9 +27,12 @@ struct GatedAttention {
   void visit(Visitor& v);
 
   /// query [..., Q, query_channels] and memory [..., K, memory_channels], by default the query itself
-  /// -> [..., Q, output_channels]. The optional mask and bias broadcast to [..., H, Q, K].
-  Tensor operator()(const Tensor& query, const Tensor& memory = {}, const Tensor& mask = {},
-                    const Tensor& bias = {}) const;
+  /// -> [..., Q, output_channels].
+  Tensor operator()(const Input& query, const Tensor& memory = {}, const AttentionOptions& options = {}) const;
+  template <class = void>  // So that `{}` alone is an omitted memory
+  Tensor operator()(const Input& query, const AttentionOptions& options) const {
+    return (*this)(query, Tensor{}, options);
+  }
 };
 
 /// The channels of one head. Throws, naming the module and the option, unless the heads divide `channels`.

@@ -1,10 +1,15 @@
 #include "pairgrad/modules/import.hpp"
 
+#include <regex>
+
+#include "pairgrad/framework/io/files.hpp"
 #include "pairgrad/framework/ops.hpp"
+#include "pairgrad/modules/foreign_file.hpp"
 
 namespace pairgrad {
 namespace {
 
+using detail::ForeignFile;
 using Path = std::filesystem::path;
 using Renames = std::map<std::string, std::string>;
 
@@ -25,6 +30,10 @@ const Renames attention_names{
     {"mha/linear_k/weight", "attention/key_w"},    {"mha/linear_v/weight", "attention/value_w"},
     {"mha/linear_g/weight", "attention/gating_w"}, {"mha/linear_g/bias", "attention/gating_b"},
     {"mha/linear_o/weight", "attention/output_w"}, {"mha/linear_o/bias", "attention/output_b"}};
+const Renames meanings{{"triangle_multiplication_outgoing", "outgoing"},
+                       {"triangle_multiplication_incoming", "incoming"},
+                       {"triangle_attention_starting_node", "starting"},
+                       {"triangle_attention_ending_node", "ending"}};
 // From the fused layout's names to the split one's.
 const Renames norm_names{{"left_norm_input", "layer_norm_input"}, {"center_norm", "center_layer_norm"}};
 
@@ -45,27 +54,6 @@ struct Place {
 
 std::string renamed(const Renames& names, const std::string& name) {
   return names.contains(name) ? names.at(name) : name;
-}
-
-std::pair<std::string, std::string> first_and_rest(const std::string& path) {
-  const std::size_t slash = path.find('/');
-  return {path.substr(0, slash), slash == std::string::npos ? "" : path.substr(slash + 1)};
-}
-
-// The arrays under a prefix, by the rest of their names, with single slashes between the parts.
-NamedTensors read_under(const Path& path, const std::string& prefix) {
-  const auto with_slashes = [](std::string name) {
-    std::replace(name.begin(), name.end(), '.', '/');
-    name.erase(std::unique(name.begin(), name.end(), [](char a, char b) { return a == '/' && b == '/'; }), name.end());
-    return name;
-  };
-  const std::string start = prefix.empty() ? "" : with_slashes(prefix + '/');
-  NamedTensors found;
-  const auto wanted = [&](const std::string& name) { return with_slashes(name).starts_with(start); };
-  for (const auto& [name, x] : load_arrays(path, {wanted}).tensors) found[with_slashes(name).substr(start.size())] = x;
-  require(!found.empty(), "{} has no array whose name starts with \"{}\"; choose another prefix", path.string(),
-          prefix);
-  return found;
 }
 
 NamedTensors in_split_layout(const NamedTensors& weights) {
@@ -92,7 +80,7 @@ Tensor with_heads(const std::string& path, const Tensor& x, const Shape& shape) 
 }
 
 // Takes a whole stack's weights in the split layout, and gives the module its part in its own.
-void fill(const MutableMembers& module, const NamedTensors& stack, const ImportOptions& options) {
+void fill(const MutableMembers& module, const NamedTensors& stack, const LoadOptions& options, bool attention_first) {
   NamedTensors weights = under(options.part, stack);
   require(!weights.empty(), "the file's pair stack has no part \"{}\"", options.part);
   for (const Member& member : module) {
@@ -105,7 +93,14 @@ void fill(const MutableMembers& module, const NamedTensors& stack, const ImportO
       weights[member.path] = with_heads(member.path, found.mapped(), member.value().shape());
     }
   }
-  set_weights(module, weights, {.skip = options.skip});
+  // These files have no settings, but their names tell.
+  Members as_in_file = module;
+  for (auto& [path, value] : as_in_file.settings) {
+    const Place place('/' + options.part + '/' + path);
+    if (place.leaf == "/attention_first") value = fmt::to_string(attention_first);
+    if (place.leaf == "/direction" || place.leaf == "/node") value = renamed(meanings, place.layer);
+  }
+  set_weights(module, weights, {.skip = options.skip}, settings_as_metadata(as_in_file));
 }
 
 std::string from_openfold(const std::string& module, const std::string& path) {
@@ -132,47 +127,120 @@ NamedTensors with_incoming_sides_swapped(const NamedTensors& weights) {
   return result;
 }
 
+// A name in a file, cut around the pair module that it belongs to: "evoformer/blocks/3", "tri_mul_in", "linear_z/bias".
+struct PairName {
+  std::string block, owner, rest;
+
+  explicit PairName(const std::string& name) {
+    const std::string padded = '/' + name + '/';
+    for (const auto& [openfolds, ours] : module_names) {
+      for (const std::string& known : {openfolds, ours}) {
+        const std::size_t at = padded.rfind('/' + known + '/');
+        if (at == std::string::npos || at + known.size() >= name.size()) continue;
+        block = at == 0 ? "" : name.substr(0, at - 1);
+        owner = ours;
+        rest = name.substr(at + known.size() + 1);
+      }
+    }
+    for (const std::string_view holder : {"/pair_stack", "/core"}) {
+      if (block.ends_with(holder)) block.resize(block.size() - holder.size());
+    }
+  }
+};
+
+std::string joined(const std::string& a, const std::string& b) { return a.empty() || b.empty() ? a + b : a + '/' + b; }
+
+// The name that a lone module would have in a block.
+std::string owner_of(const Members& module) {
+  for (const auto& [owner, meaning] : meanings) {
+    for (const char* setting : {"direction", "node"}) {
+      if (module.settings.contains(setting) && module.settings.at(setting) == meaning) return owner;
+    }
+  }
+  return "pair_transition";
+}
+
+// `place` gives the start of a name that could serve as a prefix.
+[[noreturn]] void refuse_prefix(const ForeignFile& file, const std::function<std::string(const std::string&)>& place) {
+  std::vector<std::string> prefixes;
+  for (const auto& [name, original] : file.names()) {
+    if (const PairName parts(name); !parts.owner.empty()) prefixes.push_back(file.as_written(name, place(parts.block)));
+  }
+  file.refuse_prefix(prefixes);
+}
+
 }  // namespace
 
 void import_alphafold(const MutableMembers& module, const Path& path, const ImportOptions& options) {
-  const std::string main_stack = "alphafold/alphafold_iteration/evoformer/evoformer_iteration";
+  const ForeignFile file(
+      path, options.prefix.empty() ? "alphafold/alphafold_iteration/evoformer/evoformer_iteration" : options.prefix);
+  const auto wanted = [&](const std::string& name) {
+    const PairName parts(name);
+    return !parts.owner.empty() && parts.block.size() <= file.prefix().size();
+  };
   NamedTensors stack;
-  for (const auto& [name, blocks] : read_under(path, options.prefix.empty() ? main_stack : options.prefix)) {
-    const std::string owner = first_and_rest(name).first;
-    if (std::none_of(module_names.begin(), module_names.end(), [&](auto& known) { return known.second == owner; }))
-      continue;
+  for (const auto& [name, blocks] : file.read(wanted)) {
     require(blocks.rank() > 1 && blocks.size() > 0, "{}: {} is {}, not blocks stacked on axis 0", path.string(), name,
             blocks.shape());
-    for (Index i = 0; i < blocks.shape()[0]; ++i) stack[fmt::format("block{}/{}", i, name)] = select(blocks, 0, i);
+    const PairName parts(name);
+    for (Index i = 0; i < blocks.shape()[0]; ++i) {
+      stack[fmt::format("block{}/{}/{}", i, parts.owner, parts.rest)] = select(blocks, 0, i);
+    }
   }
-  fill(module, in_split_layout(stack), options);
+  if (stack.empty()) refuse_prefix(file, std::identity{});
+
+  // A prefix that names one module leaves `part` to name the block.
+  std::string part = options.part;
+  if (const PairName named(file.prefix() + "/."); !named.owner.empty()) {
+    require(!part.empty() || under("block1", stack).empty(),
+            "{} has that module for several blocks; choose one, as in .part = \"block0\"", path.string());
+    part = joined(part.empty() ? "block0" : part, named.owner + '/' + named.rest);
+    part.resize(part.size() - 2);
+  }
+  fill(module, in_split_layout(stack), {part, options.skip},
+       file.prefix().find("template_pair_stack") != std::string::npos);
 }
 
 void import_openfold(const MutableMembers& module, const Path& path, const ImportOptions& options) {
-  NamedTensors stack;
-  for (const auto& [name, x] : read_under(path, options.prefix.empty() ? "evoformer.blocks" : options.prefix)) {
-    auto [block, within] = first_and_rest(name);
-    if (within.starts_with("pair_stack/") || within.starts_with("core/")) within = first_and_rest(within).second;
-    const auto [owner, rest] = first_and_rest(within);
-    if (!module_names.contains(owner)) continue;
-    stack[fmt::format("block{}/{}/{}", block, module_names.at(owner), from_openfold(owner, rest))] =
-        x.rank() == 2 ? transpose(x) : x;
+  const ForeignFile file(path, options.prefix.empty() ? "evoformer.blocks" : options.prefix);
+  const std::string& prefix = file.prefix();
+  const auto without_number = [](const std::string& block) {
+    return std::regex_replace(block, std::regex("/?\\d+$"), "");
+  };
+  // The prefix names a stack, a block, a module in a block, or a module by itself.
+  const PairName named(prefix + "/.");
+  const bool is_lone = named.owner.empty() && (file.has("layer_norm_in/weight") || file.has("layer_norm/weight"));
+  const auto our_name = [&](const std::string& name) -> std::string {
+    const PairName parts(is_lone ? owner_of(module) + name.substr(prefix.size()) : name);
+    const bool is_one_block = parts.block.size() <= prefix.size();
+    const std::string number = is_one_block ? "0" : parts.block.substr(prefix.size() + 1);
+    if (parts.owner.empty() || number.find_first_not_of("0123456789") != std::string::npos) return "";
+    return fmt::format("block{}/{}/{}", number, parts.owner, from_openfold(parts.owner, parts.rest));
+  };
+  std::string start;
+  bool is_multimer = false;
+  for (const auto& [name, original] : file.names()) {
+    is_multimer =
+        is_multimer || name.find("dgram_linear") != std::string::npos || name.find("linear_ab_p") != std::string::npos;
+    if (name.starts_with(prefix + '/') && !PairName(name).owner.empty() && PairName(name).block.size() <= prefix.size())
+      start = "block0";
   }
-  fill(module, with_incoming_sides_swapped(in_split_layout(stack)), options);
-}
+  if (is_lone || !named.owner.empty()) start = "block0/" + (is_lone ? owner_of(module) : named.owner);
+  if (named.rest == "mha/.") start += "/attention";
+  const std::string part = joined(start, options.part);
 
-void import_pytorch(const MutableMembers& module, const Path& path, const ImportOptions& options) {
-  const Renames their_names{{"weights", "weight"}, {"scale", "weight"}, {"embeddings", "weight"}, {"offset", "bias"}};
-  NamedTensors weights = under(options.part, read_under(path, options.prefix));
-  for (const Member& member : module) {
-    const std::size_t start = member.path.rfind('/') + 1;
-    const std::string leaf = member.path.substr(start);
-    if (const auto found = weights.extract(member.path.substr(0, start) + renamed(their_names, leaf))) {
-      const Tensor& x = found.mapped();
-      weights[member.path] = leaf == "weights" && x.rank() == 2 ? transpose(x) : x;  // Theirs is [out, in].
-    }
-  }
-  set_weights(module, weights, {.skip = options.skip});
+  const std::string block = part.substr(0, part.find('/'));
+  bool has_stack = false;
+  const auto wanted = [&](const std::string& name) {
+    const std::string ours = our_name(name);
+    has_stack = has_stack || !ours.empty();
+    return !ours.empty() && is_chosen(ours, {.part = block});
+  };
+  NamedTensors stack;
+  for (const auto& [name, x] : file.read(wanted)) stack[our_name(name)] = x.rank() == 2 ? transpose(x) : x;
+  if (!has_stack) refuse_prefix(file, without_number);
+  fill(module, with_incoming_sides_swapped(in_split_layout(stack)), {part, options.skip},
+       prefix.find("template_pair_stack") != std::string::npos && !is_multimer);
 }
 
 }  // namespace pairgrad

@@ -6,8 +6,8 @@
 namespace pairgrad {
 
 struct ImportOptions {
-  /// Where the stack or module lies in the file, in the file's own names. By default: the main Evoformer for AlphaFold
-  /// and OpenFold, and the whole file for PyTorch.
+  /// Where the stack, block or module lies in the file, in the file's own names. By default: the main Evoformer for
+  /// AlphaFold and OpenFold, and the whole file for PyTorch.
   std::string prefix{};
   /// The path, in pairgrad's names, of the one module to fill: "block3" or "block3/pair_transition".
   std::string part{};
@@ -23,7 +23,7 @@ void import_openfold(const MutableMembers& module, const std::filesystem::path& 
                      const ImportOptions& options = {});
 
 /// Fills a Linear, a LayerNorm, an Embedding, or a module of them such as SelfAttention, from a PyTorch state dict
-/// that uses the same member names.
+/// that uses the same member names. A ModuleList fills a std::vector, and a MultiheadAttention a SelfAttention.
 void import_pytorch(const MutableMembers& module, const std::filesystem::path& path, const ImportOptions& options = {});
 
 }  // namespace pairgrad

@@ -27,9 +27,10 @@ struct LayerNorm {
   void visit(Visitor& v) {
     v("scale", scale);
     v("offset", offset);
+    v.setting("epsilon", fmt::format("{:g}", epsilon));
   }
 
-  Tensor operator()(const Tensor& x) const { return layer_norm(x, scale, offset, epsilon); }
+  Tensor operator()(const Input& x) const { return layer_norm(x, scale, offset, epsilon); }
 };
 
 }  // namespace pairgrad

@@ -31,7 +31,7 @@ struct Linear {
     v("bias", bias);
   }
 
-  Tensor operator()(const Tensor& x) const { return linear(x, weights, bias); }
+  Tensor operator()(const Input& x) const { return linear(x, weights, bias); }
 };
 
 }  // namespace pairgrad

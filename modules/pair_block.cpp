@@ -9,11 +9,16 @@ TriangleMultiplicationOptions multiplying(const PairBlockOptions& block, Directi
 
 }  // namespace
 
-Tensor PairBlock::operator()(Tensor pair, const Tensor& mask, Rng* rng) const {
-  pair += row_dropout(outgoing(pair, mask), rng);
-  pair += row_dropout(incoming(pair, mask), rng);
+Tensor PairBlock::operator()(const Input& input, const Tensor& mask, Rng* rng) const {
+  Tensor pair = input;
+  const auto multiply = [&] {
+    pair += row_dropout(outgoing(pair, mask), rng);
+    pair += row_dropout(incoming(pair, mask), rng);
+  };
+  if (!attention_first) multiply();
   pair += row_dropout(starting(pair, mask), rng);
   pair += column_dropout(ending(pair, mask), rng);
+  if (attention_first) multiply();
   return pair + transition(pair);
 }
 
@@ -24,7 +29,8 @@ PairBlock::PairBlock(const PairBlockOptions& options, Rng& rng)
       ending({options.channels, options.heads, Node::ending, options.zero_init}, rng),
       transition({options.channels, options.factor, options.zero_init}, rng),
       row_dropout(options.dropout, {-3}),
-      column_dropout(options.dropout, {-2}) {}
+      column_dropout(options.dropout, {-2}),
+      attention_first(options.attention_first) {}
 
 void PairBlock::visit(Visitor& v) {
   v("triangle_multiplication_outgoing", outgoing);
@@ -32,6 +38,7 @@ void PairBlock::visit(Visitor& v) {
   v("triangle_attention_starting_node", starting);
   v("triangle_attention_ending_node", ending);
   v("pair_transition", transition);
+  v.setting("attention_first", fmt::to_string(attention_first));
 }
 
 }  // namespace pairgrad

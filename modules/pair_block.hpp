@@ -15,6 +15,7 @@ struct PairBlockOptions {
   bool fused = false;
   double dropout = 0.25;
   bool zero_init = true;
+  bool attention_first = false;  ///< Before the multiplications, as in the template stack of AlphaFold's monomer models
 };
 
 /// The pair updates of one Evoformer block: lines 6 to 10 of AlphaFold's algorithm 6.
@@ -23,13 +24,14 @@ struct PairBlock {
   TriangleAttention starting, ending;
   Transition transition;
   Dropout row_dropout, column_dropout;
+  bool attention_first;
 
   PairBlock(const PairBlockOptions& options, Rng& rng);
   void visit(Visitor& v);
 
-  /// pair [..., N, N, channels] and mask [..., N, N] -> the pair with its updates added.
+  /// A pair [..., N, N, channels] and mask [..., N, N] -> the pair with its updates added.
   /// Dropout acts if there is an `rng`.
-  Tensor operator()(Tensor pair, const Tensor& mask = {}, Rng* rng = nullptr) const;
+  Tensor operator()(const Input& input, const Tensor& mask = {}, Rng* rng = nullptr) const;
 };
 
 }  // namespace pairgrad

@@ -12,8 +12,8 @@ inline Tensor checked_pair_mask(std::string_view module, const Tensor& pair, Ind
   if (!mask.defined()) return mask;
   const Shape pairs = pair.shape().before(-1);
   // Broadcasting would let a mask of positions [..., N] pass for one of pairs.
-  require(mask.rank() >= 2 && mask.shape().from(-2) == pairs.from(-2), "{}: the mask must be [..., {}, {}], but is {}",
-          module, pairs[-2], pairs[-1], mask.shape());
+  require(mask.rank() >= 2 && mask.shape().from(-2) == pairs.from(-2), "{}: the mask must be {}, but is {}", module,
+          pairs, mask.shape());
   return unsqueeze(broadcast_to(checked_mask(module, mask, pairs, pair.dtype()), pairs), -1);
 }
 

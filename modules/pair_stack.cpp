@@ -9,7 +9,8 @@ PairStack::PairStack(const PairStackOptions& options, Rng& rng) : recomputes(opt
   for (Index i = 0; i < options.blocks; ++i) blocks.emplace_back(options.block, rng);
 }
 
-Tensor PairStack::operator()(Tensor pair, const Tensor& mask, Rng* rng) const {
+Tensor PairStack::operator()(const Input& input, const Tensor& mask, Rng* rng) const {
+  Tensor pair = input;
   for (const PairBlock& block : blocks) {
     pair = recomputes ? recompute(block, pair, mask, rng) : block(pair, mask, rng);
   }

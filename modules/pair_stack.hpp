@@ -17,7 +17,7 @@ struct PairStack {
 
   PairStack(const PairStackOptions& options, Rng& rng);
   void visit(Visitor& v) { v("block", blocks); }
-  Tensor operator()(Tensor pair, const Tensor& mask = {}, Rng* rng = nullptr) const;
+  Tensor operator()(const Input& input, const Tensor& mask = {}, Rng* rng = nullptr) const;
 };
 
 }  // namespace pairgrad

@@ -7,22 +7,16 @@ namespace {
 constexpr std::string_view name = "SelfAttention";
 }
 
-Tensor SelfAttention::operator()(const Tensor& x, const Tensor& mask, Rng* rng) const {
-  require(x.rank() >= 2 && x.shape()[-1] == options.channels, "{}: the input must be [..., T, {}], but is {}", name,
-          options.channels, x.shape());
-  const Shape batch = x.shape().before(-2);
-  const Index length = x.shape()[-2];
+Tensor SelfAttention::operator()(const Input& input, const Tensor& mask, Rng* rng) const {
+  require(input.rank() >= 2 && input.shape()[-1] == options.channels, "{}: the input must be [..., T, {}], but is {}",
+          name, options.channels, input.shape());
+  const Shape batch = input.shape().before(-2);
+  const Index length = input.shape()[-2];
+  const Tensor present = checked_key_mask(name, mask, batch + Shape{length}, DType::boolean);
+  const Tensor x = with_tame_padding(input, present);
 
-  if (mask.defined()) {
-    require(mask.rank() > 0 && mask.shape()[-1] == length, "{}: the mask must be [..., {}], but is {}", name, length,
-            mask.shape());
-  }
-  Tensor visible = checked_mask(name, mask, batch + Shape{length}, DType::boolean);
-  if (visible.defined()) visible = unsqueeze(unsqueeze(visible, -2), -2);
-  if (options.causal) {
-    const Tensor not_later = tril(ones({length, length}, DType::boolean));
-    visible = visible.defined() ? visible && not_later : not_later;
-  }
+  Tensor not_later = options.causal ? unsqueeze(arange(length), 1) >= arange(length) : Tensor{};
+  while (options.causal && not_later.rank() <= x.rank()) not_later = unsqueeze(not_later, 0);
   const Tensor kept =
       rng ? dropout_mask(batch + Shape{options.heads, length, length}, weight_dropout.rate, *rng, x.dtype()) : Tensor{};
 
@@ -32,7 +26,8 @@ Tensor SelfAttention::operator()(const Tensor& x, const Tensor& mask, Rng* rng) 
   const Tensor q = heads_first(query);
   const Tensor k = heads_first(key);
   const Tensor v = heads_first(value);
-  const Tensor attended = reshape(transpose(attention(q, k, v, {}, visible, kept), -3, -2), x.shape());
+  const Tensor heads = attention(q, k, v, {.mask = not_later, .key_mask = present, .dropout = kept});
+  const Tensor attended = reshape(transpose(heads, -3, -2), x.shape());
   return fc(gate ? attended * sigmoid((*gate)(x)) : attended);
 }
 
@@ -53,6 +48,8 @@ void SelfAttention::visit(Visitor& v) {
   v("value", value);
   v("gate", gate);
   v("fc", fc);
+  v.setting("heads", fmt::to_string(options.heads));
+  v.setting("causal", fmt::to_string(options.causal));
 }
 
 }  // namespace pairgrad

@@ -23,8 +23,8 @@ struct SelfAttention {
   SelfAttention(const SelfAttentionOptions& chosen, Rng& rng);
   void visit(Visitor& v);
 
-  /// x [..., T, channels] and a mask [..., T], 0 at padding -> [..., T, channels]. Dropout acts if there is an `rng`.
-  Tensor operator()(const Tensor& x, const Tensor& mask = {}, Rng* rng = nullptr) const;
+  /// input [..., T, channels] and a mask [..., T], 0 at padding -> the same shape. Dropout acts if there is an `rng`.
+  Tensor operator()(const Input& input, const Tensor& mask = {}, Rng* rng = nullptr) const;
 };
 
 }  // namespace pairgrad

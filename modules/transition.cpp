@@ -15,6 +15,6 @@ void Transition::visit(Visitor& v) {
   v("transition2", transition2);
 }
 
-Tensor Transition::operator()(const Tensor& x) const { return transition2(relu(transition1(input_layer_norm(x)))); }
+Tensor Transition::operator()(const Input& x) const { return transition2(relu(transition1(input_layer_norm(x)))); }
 
 }  // namespace pairgrad

@@ -19,7 +19,7 @@ struct Transition {
 
   Transition(const TransitionOptions& options, Rng& rng);
   void visit(Visitor& v);
-  Tensor operator()(const Tensor& x) const;
+  Tensor operator()(const Input& x) const;
 };
 
 }  // namespace pairgrad

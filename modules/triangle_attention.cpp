@@ -9,14 +9,14 @@ namespace {
 constexpr std::string_view name = "TriangleAttention";
 }
 
-Tensor TriangleAttention::operator()(const Tensor& pair, const Tensor& mask) const {
+Tensor TriangleAttention::operator()(const Input& pair, const Tensor& mask) const {
   const Tensor present = checked_pair_mask(name, pair, options.channels, mask);
   if (pair.size() == 0) return pair;
   const auto oriented = [&](const Tensor& x) { return options.node == Node::ending ? transpose(x, -3, -2) : x; };
   const Tensor x = query_norm(oriented(pair));
   const Tensor bias = unsqueeze(einsum("...qkc,ch->...hqk", x, feat_2d_weights), -4);
   const Tensor keys = present.defined() ? unsqueeze(transpose(oriented(present)), -2) : present;
-  return oriented(attention(x, x, keys, bias));
+  return oriented(attention(x, {.bias = bias, .mask = keys}));
 }
 
 TriangleAttention::TriangleAttention(const TriangleAttentionOptions& chosen, Rng& rng)
@@ -29,6 +29,7 @@ void TriangleAttention::visit(Visitor& v) {
   v("query_norm", query_norm);
   v("feat_2d_weights", feat_2d_weights);
   v("attention", attention);
+  v.setting("node", options.node == Node::starting ? "starting" : "ending");
 }
 
 }  // namespace pairgrad

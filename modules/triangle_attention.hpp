@@ -24,7 +24,7 @@ struct TriangleAttention {
 
   TriangleAttention(const TriangleAttentionOptions& chosen, Rng& rng);
   void visit(Visitor& v);
-  Tensor operator()(const Tensor& pair, const Tensor& mask = {}) const;
+  Tensor operator()(const Input& pair, const Tensor& mask = {}) const;
 };
 
 }  // namespace pairgrad

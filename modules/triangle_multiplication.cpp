@@ -7,7 +7,7 @@ namespace {
 constexpr std::string_view name = "TriangleMultiplication";
 }
 
-Tensor TriangleMultiplication::operator()(const Tensor& pair, const Tensor& mask) const {
+Tensor TriangleMultiplication::operator()(const Input& pair, const Tensor& mask) const {
   const Tensor present = checked_pair_mask(name, pair, options.channels, mask);
   const Tensor x = input_norm(pair);
   const auto edges = [&](int side) {
@@ -43,6 +43,7 @@ void TriangleMultiplication::visit(Visitor& v) {
   v(options.fused ? "center_norm" : "center_layer_norm", center_norm);
   v("output_projection", output_projection);
   v("gating_linear", gating_linear);
+  v.setting("direction", options.direction == Direction::outgoing ? "outgoing" : "incoming");
 }
 
 }  // namespace pairgrad

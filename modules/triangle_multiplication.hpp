@@ -28,7 +28,7 @@ struct TriangleMultiplication {
 
   TriangleMultiplication(const TriangleMultiplicationOptions& chosen, Rng& rng);
   void visit(Visitor& v);
-  Tensor operator()(const Tensor& pair, const Tensor& mask = {}) const;
+  Tensor operator()(const Input& pair, const Tensor& mask = {}) const;
 };
 
 }  // namespace pairgrad

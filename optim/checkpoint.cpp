@@ -1,51 +1,112 @@
 #include "pairgrad/optim/checkpoint.hpp"
 
+#include "pairgrad/framework/io/formats.hpp"
 #include "pairgrad/framework/io/weights.hpp"
 #include "pairgrad/framework/ops/creation.hpp"
 
 namespace pairgrad {
 namespace {
 
+namespace fs = std::filesystem;
+
 constexpr const char* version_key = "pairgrad_checkpoint";
 constexpr Index history_columns = 5;
+constexpr Index row_bytes = history_columns * sizeof(double);
+constexpr Index most_unfiled_steps = 1024;
+
+Tensor table_of(std::span<const StepMetrics> history) {
+  std::vector<double> values;
+  for (const auto& [loss, rate, norm, validation] : history) {
+    values.insert(values.end(), {loss, rate, norm, validation ? 1.0 : 0.0, validation.value_or(0)});
+  }
+  return tensor(values, Shape{std::ssize(history), history_columns});
+}
+
+// The last step in the history file is repeated here, to show that the two belong together.
+void write(const fs::path& path, const Checkpoint& checkpoint, std::span<const StepMetrics> history, Index filed) {
+  NamedTensors tensors{{"rng", tensor(std::vector<Index>(checkpoint.rng.begin(), checkpoint.rng.end()))},
+                       {"history", table_of(history.subspan(std::max<Index>(0, filed - 1)))}};
+  for (const auto& [name, x] : checkpoint.weights) tensors["weights/" + name] = x;
+  for (const auto& [name, x] : checkpoint.optimizer) tensors["optimizer/" + name] = x;
+  Metadata metadata = checkpoint.settings;
+  metadata[version_key] = filed > 0 ? "2" : "1";
+  metadata["step"] = std::to_string(history.size());
+  for (const auto& [name, value] : checkpoint.options) metadata["options/" + name] = value;
+  save_arrays(path, tensors, metadata);
+}
+
+// Those before `recent`.
+std::vector<double> filed_values(const fs::path& path, Index steps, const std::vector<double>& recent) {
+  return concerning(
+      fmt::format("{} has its first {} steps' metrics in {}", path.string(), steps, history_file_of(path).string()),
+      [&] {
+        const Bytes bytes(history_file_of(path));
+        require(steps < bytes.size() / row_bytes && !recent.empty(), "that is truncated");
+        io::Budget budget(bytes.size());
+        std::vector<double> values = io::decode(bytes, 0, (steps + 1) * row_bytes, {io::Encoding::Kind::ieee_float, 8},
+                                                {steps + 1, history_columns}, budget)
+                                         .to_vector();
+        require(std::equal(recent.begin(), recent.begin() + 3, values.end() - history_columns),
+                "that is from another run");
+        values.resize(steps * history_columns);
+        return values;
+      });
+}
 
 }  // namespace
 
-void save_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint) {
-  std::vector<double> history;
-  for (const auto& [loss, rate, norm, validation] : checkpoint.history) {
-    history.insert(history.end(), {loss, rate, norm, validation ? 1.0 : 0.0, validation.value_or(0)});
+fs::path history_file_of(const fs::path& checkpoint) { return fs::path(checkpoint).replace_extension(".history"); }
+
+void save_checkpoint(const fs::path& path, const Checkpoint& checkpoint) {
+  write(path, checkpoint, checkpoint.history, 0);
+}
+
+Index save_checkpoint(const fs::path& path, const Checkpoint& checkpoint, std::span<const StepMetrics> history,
+                      Index filed) {
+  if (std::ssize(history) - filed > most_unfiled_steps) {
+    // Never truncated: the checkpoint that is on the disk may need what is there.
+    concerning("cannot write " + history_file_of(path).string(), [&] {
+      const File file = open_file(history_file_of(path), fs::exists(history_file_of(path)) ? "r+be" : "wbe");
+      require_system(fseeko(file.get(), filed * row_bytes, SEEK_SET) == 0);
+      io::write_values(file, table_of(history.subspan(filed)));
+      flush_to_disk(file);
+    });
+    filed = std::ssize(history);
   }
-  const Index step = std::ssize(checkpoint.history);
-  NamedTensors tensors{{"rng", tensor(std::vector<Index>(checkpoint.rng.begin(), checkpoint.rng.end()))},
-                       {"history", tensor(history, Shape{step, history_columns})}};
-  for (const auto& [name, x] : checkpoint.weights) tensors["weights/" + name] = x;
-  for (const auto& [name, x] : checkpoint.optimizer) tensors["optimizer/" + name] = x;
-  Metadata metadata{{version_key, std::to_string(Checkpoint::format_version)}, {"step", std::to_string(step)}};
-  for (const auto& [name, value] : checkpoint.options) metadata["options/" + name] = value;
-  save_arrays(path, tensors, metadata);
+  write(path, checkpoint, history, filed);
+  return filed;
 }
 
 Checkpoint load_checkpoint(const std::filesystem::path& path) {
   Arrays file = load_arrays(path);
   require(file.metadata.contains(version_key), "{} is not a pairgrad checkpoint", path.string());
-  require(file.metadata[version_key] == std::to_string(Checkpoint::format_version),
+  const bool is_whole = file.metadata[version_key] == "1";
+  require(is_whole || file.metadata[version_key] == "2",
           "{} has checkpoint format {}, which is newer than this pairgrad's {}", path.string(),
           file.metadata[version_key], Checkpoint::format_version);
+  const Index step = std::strtoll(file.metadata["step"].c_str(), nullptr, 10);
   const Tensor rng = file.tensors["rng"];
   const Tensor history = file.tensors["history"];
   require(rng.defined() && rng.shape() == Shape{4} && rng.dtype() == DType::int64 && history.defined() &&
               history.rank() == 2 && history.shape()[1] == history_columns &&
-              file.metadata["step"] == std::to_string(history.shape()[0]),
+              (is_whole ? step == history.shape()[0] : step >= history.shape()[0]),
           "{} is damaged: its step, history or random state is wrong", path.string());
 
   Checkpoint checkpoint{
       under("weights", file.tensors), under("optimizer", file.tensors), {}, under("options", file.metadata)};
   std::copy_n(rng.to_vector<Index>().begin(), checkpoint.rng.size(), checkpoint.rng.begin());
-  const std::vector<double> values = history.to_vector();
+  std::vector<double> values = history.to_vector();
+  if (!is_whole) {
+    const std::vector<double> earlier = filed_values(path, step - history.shape()[0], values);
+    values.insert(values.begin(), earlier.begin(), earlier.end());
+  }
   for (auto row = values.begin(); row != values.end(); row += history_columns) {
     checkpoint.history.push_back({row[0], row[1], row[2], row[3] != 0 ? std::optional(row[4]) : std::nullopt});
   }
+  checkpoint.settings = std::move(file.metadata);
+  std::erase_if(checkpoint.settings, [](const auto& entry) {
+    return entry.first == version_key || entry.first == "step" || entry.first.starts_with("options/");
+  });
   return checkpoint;
 }
 

@@ -15,17 +15,25 @@ struct StepMetrics {
 
 /// Everything that a run needs to go on to the same bits.
 struct Checkpoint {
-  static constexpr int format_version = 1;
+  static constexpr int format_version = 2;
 
   NamedTensors weights{};    ///< From `weights_of`
   NamedTensors optimizer{};  ///< From `Optimizer::state`
   Rng::State rng{};
   Metadata options{};
   std::vector<StepMetrics> history{};  ///< One for each step taken
+  Metadata settings{};                 ///< From `settings_as_metadata`, for the part "weights"
 };
+
+/// The file beside a checkpoint that holds the early part of a long history, so that it need not be written again.
+std::filesystem::path history_file_of(const std::filesystem::path& checkpoint);
 
 /// Replaces a safetensors file atomically, and flushes it to disk.
 void save_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint);
+/// The same, with the given history, of which the first `filed` steps are in the history file already. A long history
+/// adds to that file. Returns how many steps it then holds.
+Index save_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint,
+                      std::span<const StepMetrics> history, Index filed);
 Checkpoint load_checkpoint(const std::filesystem::path& path);
 
 }  // namespace pairgrad

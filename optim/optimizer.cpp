@@ -27,9 +27,9 @@ Optimizer::Optimizer(const Parameters& parameters, Recipe recipe) : recipe_(std:
   require(!trained_.empty(), "{}: there is no parameter to train; does visit name them?", recipe_.name);
 }
 
-double Optimizer::learning_rate() const {
-  const double factor = recipe_.schedule ? recipe_.schedule(steps_) : 1;
-  require(factor >= 0, "{}: the schedule gives {} after {} steps", recipe_.name, factor, steps_);
+double Optimizer::learning_rate_after(Index steps) const {
+  const double factor = recipe_.schedule ? recipe_.schedule(steps) : 1;
+  require(factor >= 0, "{}: the schedule gives {} after {} steps", recipe_.name, factor, steps);
   return factor * recipe_.options.at("learning_rate");
 }
 
@@ -40,16 +40,36 @@ void Optimizer::check_coverage(const Gradients& gradients) const {
             "or, to leave it untrained, freeze it or give the optimizer Parameters(...).only(...)",
             recipe_.name, gradient.shape());
   }
+  for (const Trained& trained : trained_) {
+    require(trained.parameter.frozen() || !gradients.missed(trained.parameter), "{}: {} {}", recipe_.name, trained.path,
+            missed_gradient_advice);
+  }
+}
+
+// An infinity that is there already, as in a bias that masks, stays as it is.
+bool Optimizer::update_finitely(Slot& slot, const Tensor& gradient, double rate) const {
+  const auto is_finite = [](const Tensor& x) { return std::isfinite(sum(x).item()) || sum(x * 0).item() == 0; };
+  const Tensor old = slot.value;
+  const Tensor pinned = is_finite(old) ? Tensor{} : abs(old) == std::numeric_limits<double>::infinity();
+  if (pinned.defined()) slot.value = where(pinned, 0, old);
+  update(slot, gradient, rate);
+  const bool finite = is_finite(slot.value) && std::all_of(slot.moments.begin(), slot.moments.end(), is_finite);
+  if (pinned.defined()) slot.value = compute(where(pinned, old, slot.value));
+  return finite;
 }
 
 double Optimizer::step(const Gradients& gradients) {
   const NoGrad paused;
   check_coverage(gradients);
-  const auto require_finite = [&](double value, std::string_view what, std::string_view path) {
-    require(std::isfinite(value),
-            "{}, step {}: {}{}{} is not finite, so nothing was changed; FiniteCheck finds the cause", recipe_.name,
-            steps_ + 1, std::isfinite(gradients.loss()) || path.empty() ? "" : "the loss is not finite, and ", what,
-            path);
+  if (const auto* cosine = recipe_.schedule.target<detail::Cosine>()) {
+    require(cosine->floor > 0 || steps_ <= cosine->steps,
+            "{}: its cosine schedule reached a rate of 0 after {} steps; lengthen it, or give it a floor", recipe_.name,
+            cosine->steps);
+  }
+  const auto require_finite = [&](bool finite, std::string_view what, std::string_view path) {
+    require(finite, "{}, step {}: {}{}{} is not finite, so nothing was changed; FiniteCheck finds the cause",
+            recipe_.name, steps_ + 1,
+            std::isfinite(gradients.loss()) || path.empty() ? "" : "the loss is not finite, and ", what, path);
   };
 
   std::vector<std::pair<Trained*, Slot>> changes;
@@ -57,10 +77,10 @@ double Optimizer::step(const Gradients& gradients) {
   for (Trained& trained : trained_) {
     if (trained.parameter.frozen() || !gradients.contains(trained.parameter)) continue;
     squares += sum_of_squares(gradients[trained.parameter]);
-    require_finite(squares, "the gradient of ", trained.path);
+    require_finite(std::isfinite(squares), "the gradient of ", trained.path);
     changes.emplace_back(&trained, Slot{trained.parameter, trained.slot.moments, trained.slot.updates + 1});
   }
-  require_finite(gradients.loss(), "the loss", "");
+  require_finite(std::isfinite(gradients.loss()), "the loss", "");
 
   const double norm = std::sqrt(squares);
   const double limit = recipe_.options.at("max_gradient_norm");
@@ -68,11 +88,8 @@ double Optimizer::step(const Gradients& gradients) {
   const double rate = learning_rate();
   for (auto& [trained, slot] : changes) {
     const Tensor gradient = gradients[trained->parameter];
-    update(slot, scale < 1 ? gradient * scale : gradient, rate);
-    double total = sum(slot.value).item();
-    if (!std::isfinite(total) && !std::isfinite(sum(trained->parameter).item())) total = 0;  // A bias may hold -inf.
-    for (const Tensor& moment : slot.moments) total += sum(moment).item();
-    require_finite(total, "the update of ", trained->path);
+    require_finite(update_finitely(slot, scale < 1 ? gradient * scale : gradient, rate), "the update of ",
+                   trained->path);
   }
   for (auto& [trained, slot] : changes) {
     trained->parameter.assign(std::exchange(slot.value, {}));

@@ -13,12 +13,14 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   /// Updates each parameter that has a gradient, and returns the gradients' global norm before clipping.
-  /// Throws, changing nothing, if a value is not finite or a gradient belongs to a parameter that it was not given.
+  /// Throws, changing nothing, if a value is not finite or a gradient belongs to a parameter that it was not given
+  /// or was `missed`.
   double step(const Gradients& gradients);
 
   /// How many steps it has taken, and the rate of the next.
   Index steps() const { return steps_; }
-  double learning_rate() const;
+  double learning_rate() const { return learning_rate_after(steps_); }
+  double learning_rate_after(Index steps) const;
 
   /// Those that it trains, by path.
   std::map<std::string, Parameter> parameters() const;
@@ -54,6 +56,7 @@ class Optimizer {
   };
 
   void check_coverage(const Gradients& gradients) const;
+  bool update_finitely(Slot& slot, const Tensor& gradient, double rate) const;
 
   Recipe recipe_;
   Metadata settings_;

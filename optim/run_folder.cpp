@@ -2,8 +2,6 @@
 
 #include <sys/file.h>
 
-#include "pairgrad/framework/io/files.hpp"
-
 namespace pairgrad {
 namespace {
 
@@ -14,10 +12,6 @@ std::string csv_row(Index step, const StepMetrics& metrics) {
                      metrics.validation ? fmt::format("{:.9g}", *metrics.validation) : "");
 }
 
-void require_written(bool written, const fs::path& path) {
-  if (!written) fail("cannot write {}: {}", path.string(), std::generic_category().message(errno));
-}
-
 }  // namespace
 
 RunFolder::RunFolder(fs::path path, ExistingRun existing) : path_(std::move(path)) {
@@ -26,8 +20,7 @@ RunFolder::RunFolder(fs::path path, ExistingRun existing) : path_(std::move(path
           "{} holds no checkpoint to resume from; start the run without resuming", path_.string());
   fs::create_directories(path_, error);
   require(!error, "cannot make the folder {}: {}", path_.string(), error.message());
-  lock_.reset(std::fopen((path_ / ".lock").c_str(), "ae"));
-  require_written(lock_ != nullptr, path_);
+  lock_ = concerning("cannot write " + path_.string(), [&] { return open_file(path_ / ".lock", "ae"); });
   // The system drops the lock when its process ends, however that happens.
   if (flock(fileno(lock_.get()), LOCK_EX | LOCK_NB) != 0) {
     require(errno != EWOULDBLOCK, "another process is training in {}", path_.string());
@@ -46,13 +39,15 @@ void RunFolder::restart_metrics(const std::vector<StepMetrics>& history) {
   std::string text = "step,loss,learning_rate,gradient_norm,validation\n";
   for (Index step = 0; const StepMetrics& metrics : history) text += csv_row(++step, metrics);
   replace_file(path_ / metrics_name, text);
-  metrics_.reset(std::fopen((path_ / metrics_name).c_str(), "ae"));
-  require_written(metrics_ != nullptr, path_ / metrics_name);
+  metrics_ = concerning("cannot write " + (path_ / metrics_name).string(),
+                        [&] { return open_file(path_ / metrics_name, "ae"); });
 }
 
 void RunFolder::append_metrics(Index step, const StepMetrics& metrics) {
-  require_written(std::fputs(csv_row(step, metrics).c_str(), metrics_.get()) >= 0 && std::fflush(metrics_.get()) == 0,
-                  path_ / metrics_name);
+  concerning("cannot write " + (path_ / metrics_name).string(), [&] {
+    write_bytes(metrics_, csv_row(step, metrics));
+    require_system(std::fflush(metrics_.get()) == 0);
+  });
 }
 
 }  // namespace pairgrad

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <cstdio>
-#include <filesystem>
-#include <memory>
-
+#include "pairgrad/framework/io/files.hpp"
 #include "pairgrad/optim/checkpoint.hpp"
 
 namespace pairgrad {
@@ -26,8 +23,6 @@ class RunFolder {
   void append_metrics(Index step, const StepMetrics& metrics);
 
  private:
-  using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
-
   std::filesystem::path path_;
   File lock_{nullptr, std::fclose};
   File metrics_{nullptr, std::fclose};

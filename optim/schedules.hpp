@@ -17,21 +17,30 @@ inline Schedule warmup(Index steps) {
   return [steps](Index step) { return std::min(1.0, static_cast<double>(step + 1) / static_cast<double>(steps)); };
 }
 
-/// Falls along half a cosine from 1 to `floor`, and stays there.
-inline Schedule cosine(Index steps, double floor = 0) {
+namespace detail {
+
+/// A type of its own, so that an optimizer can tell when it has ended.
+struct Cosine {
+  Schedule rise;
+  Index steps;
+  double floor;
+
+  double operator()(Index step) const {
+    const double done = std::min(1.0, static_cast<double>(step) / static_cast<double>(steps));
+    return std::min(rise(step), floor + (1 - floor) * (1 + std::cos(std::numbers::pi * done)) / 2);
+  }
+};
+
+}  // namespace detail
+
+/// The lower of a warm-up and a cosine.
+inline Schedule warmup_cosine(Index warmup_steps, Index steps, double floor = 0) {
   require(steps > 0 && floor >= 0 && floor <= 1,
           "cosine: steps must be positive and floor in [0, 1], but they are {} and {}", steps, floor);
-  return [=](Index step) {
-    const double done = std::min(1.0, static_cast<double>(step) / static_cast<double>(steps));
-    return floor + (1 - floor) * (1 + std::cos(std::numbers::pi * done)) / 2;
-  };
+  return detail::Cosine{warmup(warmup_steps), steps, floor};
 }
 
-/// The lower of the two.
-inline Schedule warmup_cosine(Index warmup_steps, Index steps, double floor = 0) {
-  return [rise = warmup(warmup_steps), fall = cosine(steps, floor)](Index step) {
-    return std::min(rise(step), fall(step));
-  };
-}
+/// Falls along half a cosine from 1 to `floor`, and stays there. Stepping on at a floor of 0 throws.
+inline Schedule cosine(Index steps, double floor = 0) { return warmup_cosine(1, steps, floor); }
 
 }  // namespace pairgrad

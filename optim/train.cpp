@@ -10,6 +10,28 @@
 namespace pairgrad {
 namespace {
 
+// An Rng of the program's own would start over, and repeat the batches of the run's first steps.
+class OtherRngRefusal final : Observer {
+ public:
+  explicit OtherRngRefusal(const Rng& own) : own_(own) {}
+
+ private:
+  void drawing(Rng& rng, Moment created) override {
+    require(&rng == &own_ || created > began_,
+            "cannot resume: the loss draws from an Rng that the checkpoint does not hold; use the one that the loss "
+            "function is given, or set allow_changes");
+  }
+
+  const Rng& own_;
+  Moment began_ = now();
+};
+
+std::string frozen_paths(const Members& model) {
+  std::string paths;
+  for (const Member& member : model) paths += member.parameter && member.parameter->frozen() ? member.path + '\n' : "";
+  return paths;
+}
+
 class Run {
  public:
   Run(const MutableMembers& model, Optimizer& optimizer, const TrainOptions& options)
@@ -19,11 +41,12 @@ class Run {
         folder_(options.out, options.existing),
         rng_(options.seed) {
     if (options.existing == ExistingRun::resume) {
-      restore(load_checkpoint(options.out / RunFolder::checkpoint_name));
+      restore(load_checkpoint(checkpoint_path()));
     } else {
-      save();  // From here on, a run that is killed can be resumed.
+      require_progress(optimizer_.steps(), options.steps);
       std::filesystem::remove(options.out /
                               RunFolder::weights_name);  // An overwritten run's must not pass for this one's.
+      save(true);                                        // From here on, a run that is killed can be resumed.
     }
     folder_.restart_metrics(history_);
   }
@@ -39,34 +62,94 @@ class Run {
       history_.push_back({gradients.loss(), rate, optimizer_.step(gradients)});
       after_last_step = rng_;
       const bool validates = step() % options_.validate_every == 0 || step() == options_.steps;
+      const NoGrad paused;
       if (options_.validate && validates) history_.back().validation = options_.validate();
       folder_.append_metrics(step(), history_.back());
     } catch (...) {
       rng_ = after_last_step;
-      save();  // A failed step changes nothing, so the work so far is kept.
+      save(true);  // A failed step changes nothing, so the work so far is kept.
       throw;
     }
   }
 
-  void save() const {
+  // The last checkpoint of a run stands alone, while the others may leave a long history to its own file.
+  void save(bool is_last) {
     Metadata all = fixed_options();
     for (const auto& [name, value] : options_.notes) all["notes/" + name] = value;
     all["steps"] = std::to_string(options_.steps);
     all["threads"] = std::to_string(threads());
-    save_checkpoint(options_.out / RunFolder::checkpoint_name,
-                    {weights_of(model_), optimizer_.state(), rng_.state(), all, history_});
+    all["frozen"] = frozen_;
+    all["schedule_from"] = std::to_string(schedule_from_);
+    Checkpoint checkpoint{
+        weights_of(model_), optimizer_.state(), rng_.state(), all, {}, settings_as_metadata(model_, "weights")};
+    if (is_last) {
+      checkpoint.history = history_;
+      save_checkpoint(checkpoint_path(), checkpoint);
+      std::filesystem::remove(history_file_of(checkpoint_path()));
+    } else {
+      filed_ = save_checkpoint(checkpoint_path(), checkpoint, history_, filed_);
+    }
+    if (step() > 0) save_weights(model_, options_.out / RunFolder::weights_name, options_.settings);
   }
 
  private:
-  Gradients mean_gradients(const LossFunction& loss) {
-    Gradients mean;
+  std::filesystem::path checkpoint_path() const { return options_.out / RunFolder::checkpoint_name; }
+
+  Gradients mean_gradients(const LossFunction& loss_of) {
+    std::optional<OtherRngRefusal> refusal;
+    if (was_resumed_ && !options_.allow_changes) refusal.emplace(rng_);
+    Gradients total;
+    double total_weight = 0;
     for (Index i = 0; i < options_.accumulate; ++i) {
       Tape tape;
-      Gradients gradients = tape.backward(loss(step() * options_.accumulate + i, rng_));
-      if (options_.accumulate == 1) return gradients;
-      mean.add(gradients, 1 / static_cast<double>(options_.accumulate));
+      Loss loss = loss_of(step() * options_.accumulate + i, rng_);
+      const double weight = loss.weight;
+      require(weight >= 0 && std::isfinite(weight), "train: a loss's weight must be finite and not negative, but is {}",
+              weight);
+      Gradients gradients = tape.backward(std::move(loss));
+      if (options_.accumulate == 1 && weight > 0) return gradients;
+      total.add(gradients, weight);
+      total_weight += weight;
     }
+    Gradients mean;
+    mean.add(total, total_weight > 0 ? 1 / total_weight : 0);
     return mean;
+  }
+
+  // For an optimizer that has taken `taken` steps, and is to take `more`.
+  void require_progress(Index taken, Index more) const {
+    const auto stands_still = [&](Index step) { return optimizer_.learning_rate_after(taken + more - step) == 0; };
+    require(more < 2 || optimizer_.settings().at("learning_rate") == "0" || !stands_still(1) || !stands_still(2),
+            "train: the schedule reaches a rate of 0 before the last of the {} steps; lengthen it, or give it a floor",
+            options_.steps);
+  }
+
+  void require_same_schedule(const Checkpoint& saved, Index taken) const {
+    for (Index i = schedule_from_, count = std::ssize(saved.history); i < count; ++i) {
+      const double before = saved.history[i].learning_rate;
+      const double rate = optimizer_.learning_rate_after(taken - count + i);
+      require(std::abs(rate - before) <= 1e-9 * before,
+              "cannot resume {}: step {} ran at a rate of {:g}, but the schedule now gives {:g}; if that is meant, set "
+              "allow_changes",
+              options_.out.string(), i + 1, before, rate);
+    }
+  }
+
+  // A checkpoint that does not list them still shows which parameters were updated in every step.
+  void require_same_frozen(const Checkpoint& saved, Index taken) const {
+    for (const Member& member : model_) {
+      if (!member.parameter) continue;
+      bool was_frozen = member.parameter->frozen();
+      if (saved.options.contains("frozen")) {
+        was_frozen = ('\n' + saved.options.at("frozen")).find('\n' + member.path + '\n') != std::string::npos;
+      } else if (const auto updates = saved.optimizer.find(member.path + "/updates");
+                 updates != saved.optimizer.end() && taken > 0) {
+        was_frozen = updates->second.item() == 0 || (was_frozen && updates->second.item() < static_cast<double>(taken));
+      }
+      require(was_frozen == member.parameter->frozen(),
+              "cannot resume {}: {} was {}, and is now {}; if that is meant, set allow_changes", options_.out.string(),
+              member.path, was_frozen ? "not trained" : "trained", was_frozen ? "not frozen" : "frozen");
+    }
   }
 
   // Those that a resumed run may not change.
@@ -80,21 +163,33 @@ class Run {
   void restore(Checkpoint saved) {
     const std::string folder = options_.out.string();
     const std::string saved_threads = saved.options["threads"];
-    std::erase_if(saved.options, [](const auto& option) {
-      return option.first == "steps" || option.first == "threads" || option.first.starts_with("notes/");
-    });
+    Metadata fixed = saved.options;
+    for (const char* name : {"steps", "threads", "frozen", "schedule_from"}) fixed.erase(name);
+    std::erase_if(fixed, [](const auto& option) { return option.first.starts_with("notes/"); });
     Metadata wanted = fixed_options();
-    for (const Metadata& either : {wanted, saved.options}) {
+    for (const Metadata& either : {wanted, fixed}) {
       for (const auto& [name, value] : either) {
-        require(saved.options[name] == wanted[name], "cannot resume {}: its {} was \"{}\", and is now \"{}\"", folder,
-                name, saved.options[name], wanted[name]);
+        require(fixed[name] == wanted[name], "cannot resume {}: its {} was \"{}\", and is now \"{}\"", folder, name,
+                fixed[name], wanted[name]);
       }
     }
     require(std::ssize(saved.history) <= options_.steps,
             "cannot resume {}: it has taken {} steps, more than the {} asked for", folder, saved.history.size(),
             options_.steps);
+    const auto taken = static_cast<Index>(Arrays{saved.optimizer}["steps"].item());
+    schedule_from_ = std::max<Index>(0, std::strtoll(saved.options["schedule_from"].c_str(), nullptr, 10));
+    if (options_.allow_changes) {
+      schedule_from_ = std::ssize(saved.history);
+    } else {
+      require_same_schedule(saved, taken);
+      require_same_frozen(saved, taken);
+    }
+    require_progress(taken, options_.steps - std::ssize(saved.history));
+
     const NamedTensors own_weights = weights_of(model_);
-    set_weights(model_, saved.weights);
+    NamedTensors weights;
+    for (const auto& [path, x] : saved.weights) weights["weights/" + path] = x;
+    set_weights(model_, weights, {.part = "weights"}, saved.settings);
     try {
       optimizer_.set_state(saved.optimizer);
     } catch (const Error&) {
@@ -103,6 +198,7 @@ class Run {
     }
     rng_.set_state(saved.rng);
     history_ = std::move(saved.history);
+    was_resumed_ = step() > 0;
     if (saved_threads != std::to_string(threads())) {
       std::cerr << fmt::format("{} ran on {} threads and goes on with {}, so its sums will round differently\n", folder,
                                saved_threads, threads());
@@ -115,6 +211,10 @@ class Run {
   RunFolder folder_;
   Rng rng_;
   std::vector<StepMetrics> history_;
+  std::string frozen_ = frozen_paths(model_);  // At the start, since the loss function may change it
+  Index schedule_from_ = 0;                    // The first step that today's schedule is known to have set
+  Index filed_ = 0;
+  bool was_resumed_ = false;
 };
 
 }  // namespace
@@ -143,12 +243,11 @@ std::vector<StepMetrics> train(const MutableMembers& model, Optimizer& optimizer
     Progress progress(run.step(), options.steps);
     while (run.step() < options.steps && !StopSignals::arrived()) {
       run.take_step(loss);
-      if (run.step() % options.checkpoint_every == 0) run.save();
+      if (run.step() % options.checkpoint_every == 0 && run.step() < options.steps) run.save(false);
       if (options.show_progress) progress.show(run.history());
     }
   }
-  if (run.step() % options.checkpoint_every != 0) run.save();
-  save_weights(model, options.out / RunFolder::weights_name, options.settings);
+  run.save(true);
   if (run.step() < options.steps) {
     std::cerr << fmt::format("stopped after step {} and saved in {}; resume to go on\n", run.step(),
                              options.out.string());

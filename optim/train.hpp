@@ -5,9 +5,16 @@
 
 namespace pairgrad {
 
-/// The scalar loss of one batch. `batch` counts from 0, and is the step unless gradients are accumulated.
-/// A resumed run repeats exactly if the function depends only on these two and on the model.
-using LossFunction = std::function<Tensor(Index batch, Rng& rng)>;
+/// A batch's scalar loss, and how much it counts when several are accumulated: for a mean, how many entries it is over.
+struct Loss : Tensor {
+  Loss(Tensor value, double share = 1) : Tensor(std::move(value)), weight(share) {}
+
+  double weight;
+};
+
+/// `batch` counts from 0, and is the step unless gradients are accumulated. A resumed run repeats exactly if the
+/// function depends only on these two and on the model.
+using LossFunction = std::function<Loss(Index batch, Rng& rng)>;
 
 struct TrainOptions {
   std::filesystem::path out{};  ///< The folder for the checkpoint, the weights and the metrics
@@ -21,6 +28,8 @@ struct TrainOptions {
   Metadata settings{};  ///< Your own options. They are saved with the weights, and must be the same to resume.
   Metadata notes{};     ///< Saved in the checkpoint too, but free to change
   bool show_progress = true;
+  /// Resume even with another schedule, with other parameters frozen, or with a loss that draws from another Rng.
+  bool allow_changes = false;
 };
 
 /// Trains `model`, and returns the metrics of every step of the run. On SIGINT or SIGTERM it finishes the step, saves,

@@ -2,7 +2,7 @@ find_package(doctest REQUIRED)
 
 # The tests spend their time in the library, so optimising them would only slow the build.
 function(pairgrad_test_code target)
-  target_link_libraries(${target} PRIVATE pairgrad::pairgrad doctest::doctest nlohmann_json::nlohmann_json)
+  target_link_libraries(${target} PRIVATE pairgrad::pairgrad doctest::doctest nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
   target_compile_definitions(${target} PRIVATE PAIRGRAD_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data"
                                                DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
@@ -19,7 +19,25 @@ add_test(NAME library COMMAND pairgrad-tests --test-suite-exclude=distogram,slow
 add_test(NAME threads COMMAND pairgrad-tests --test-suite=threads)
 add_test(NAME slow COMMAND pairgrad-tests --test-suite=slow)
 
+# A mistake that must not compile, and a part of the compiler's message.
+function(pairgrad_refuses name mistake message)
+  add_library(mistake-${name} OBJECT EXCLUDE_FROM_ALL mistakes/mistake.cpp)
+  target_link_libraries(mistake-${name} PRIVATE pairgrad::pairgrad)
+  file(CONFIGURE OUTPUT ${name}/mistake.inc CONTENT "${mistake};\n")
+  target_include_directories(mistake-${name} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name})
+  set_target_properties(mistake-${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  add_test(NAME mistake-${name} COMMAND ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target mistake-${name})
+  set_tests_properties(mistake-${name} PROPERTIES PASS_REGULAR_EXPRESSION "error.*${message}" RESOURCE_LOCK build)
+endfunction()
+
 if(PAIRGRAD_PROGRAMS)
+  pairgrad_refuses(number-as-axis "max(x, 0.5)" "maximum")
+  pairgrad_refuses(bool-as-axis "sum(x, true)" "to keep reduced axes")
+  pairgrad_refuses(axis-as-flag "sum(x, 0, 1)" "in braces")
+  pairgrad_refuses(fraction-as-position "slice(x, 0, 0, 2.5)" "is an integer")
+  pairgrad_refuses(unnamed-mask "attention(x, x, x, x)" "AttentionOptions")
+  pairgrad_refuses(unnamed-mask-in-braces "attention(x, x, x, {x})" "AttentionOptions")
+
   target_sources(pairgrad-tests PRIVATE examples/distogram.cpp)
   target_link_libraries(pairgrad-tests PRIVATE distogram-structure)
   target_compile_definitions(pairgrad-tests PRIVATE PAIRGRAD_DISTOGRAM="$<TARGET_FILE:pairgrad-distogram>")

@@ -121,7 +121,12 @@ void check_case(const std::string& kind, Options& o, const NamedTensors& tensors
                                      o.size("output_channels", q), o.size("heads", 4), o.get("gating", true)},
                                     rng);
     check_module(tensors, dtype, module, [](auto& m, auto& in) {
-      return m(in.at("query"), if_given(in, "memory"), if_given(in, "mask"), if_given(in, "bias"));
+      const auto per_logit = [&](const char* name) {
+        Tensor x = if_given(in, name);
+        while (x.defined() && x.rank() <= in.at("query").rank()) x = pg::unsqueeze(x, 0);
+        return x;
+      };
+      return m(in.at("query"), if_given(in, "memory"), {.bias = per_logit("bias"), .mask = per_logit("mask")});
     });
   } else if (kind == "SGD") {
     check_optimizer<pg::SGD>(tensors, dtype,

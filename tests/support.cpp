@@ -56,3 +56,11 @@ TemporaryFolder::TemporaryFolder()
     : path_(fs::temp_directory_path() / fmt::format("pairgrad-test-{}-{}", getpid(), pg::now())) {
   fs::create_directories(path_);
 }
+
+double peak_bytes(const std::function<void()>& work) {
+  const Threads one(1);
+  pg::release_cached_memory();
+  const std::size_t before = pg::held_memory();
+  work();
+  return static_cast<double>(pg::held_memory() - before);
+}

@@ -51,6 +51,9 @@ Module randomized(Module module, pg::Rng& rng) {
   return module;
 }
 
+/// How far the memory that pairgrad holds grows during `work`. Freed blocks stay held, so this is the peak.
+double peak_bytes(const std::function<void()>& work);
+
 std::string read_text(const fs::path& path);
 
 /// A new folder, removed with all that it holds at the end of the scope.

@@ -2,7 +2,7 @@ find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 
 # Apart, and as C++17, which is all that clang-tidy 14 can parse gemmi 0.5 as.
-add_library(distogram-structure OBJECT structure.cpp)
+add_library(distogram-structure OBJECT atoms.cpp structure.cpp)
 target_compile_features(distogram-structure PRIVATE cxx_std_17)
 target_link_libraries(distogram-structure PUBLIC ZLIB::ZLIB)
 # gemmi is a compiled library from version 0.6 on, and only headers before.

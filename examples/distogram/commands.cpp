@@ -12,12 +12,33 @@ namespace fs = std::filesystem;
 
 namespace {
 
-void write_prediction(const Model& model, const Example& example, const std::string& title, const fs::path& input,
-                      const std::string& prefix) {
+void require_free(const std::string& prefix, const fs::path& input, bool overwrite) {
   for (const char* ending : {".npy", ".png"}) {
-    pg::require(!fs::exists(prefix + ending) || !fs::equivalent(prefix + ending, input),
-                "--out would overwrite the input {}; choose another prefix", input.string());
+    if (!fs::exists(prefix + ending)) continue;
+    pg::require(!fs::equivalent(prefix + ending, input), "--out would overwrite the input {}; choose another prefix",
+                input.string());
+    pg::require(overwrite, "{}{} is there already; give --overwrite to replace it, or choose another prefix", prefix,
+                ending);
   }
+}
+
+bool holds_arrays(const fs::path& file) {
+  const auto ends_in = [&](const char* ending) { return strcasecmp(file.extension().c_str(), ending) == 0; };
+  return ends_in(".npy") || ends_in(".npz") || ends_in(".safetensors");
+}
+
+// The file's only array, or its only square one.
+pg::Tensor contact_map_in(const fs::path& file) {
+  const pg::NamedTensors arrays = pg::load_arrays(file).tensors;
+  std::vector<std::string> squares;
+  for (const auto& [name, x] : arrays) {
+    if (arrays.size() == 1 || (x.rank() == 2 && x.shape()[0] == x.shape()[1])) squares.push_back(name);
+  }
+  pg::require(squares.size() == 1, "{} must hold one N x N array, but has: {}", file.string(), pg::a_few_of(squares));
+  return arrays.at(squares[0]);
+}
+
+void write_prediction(const Model& model, const Example& example, const std::string& title, const std::string& prefix) {
   fs::create_directories(fs::absolute(prefix).parent_path());
   const pg::Tensor predicted = model.predict(example);
   pg::save_array(prefix + ".npy", predicted);
@@ -66,8 +87,8 @@ void print_row(const Chain& chain) {
 
 void evaluate(const fs::path& run, const Paths& inputs, bool as_json) {
   const Model model = load_model(run);
-  const Dataset dataset = load_dataset(inputs);
-  require_memory_for(model.options, dataset.chains);
+  Dataset dataset = load_dataset(inputs);
+  drop_too_long(model.options, dataset);
   const Scores scores = score(model, dataset.chains);
   if (!as_json) return print_scores(scores, fmt::format("{} chain(s)", dataset.chains.size()));
   fmt::print(R"({{"mae": {:.4f}, "mae_by_offset": {:.4f}, "mae_by_hops": {:.4f}, "chains": {}, "skipped": {}}})"
@@ -75,22 +96,28 @@ void evaluate(const fs::path& run, const Paths& inputs, bool as_json) {
              scores.model, scores.by_offset, scores.by_hops, dataset.chains.size(), dataset.skipped);
 }
 
-void predict(const fs::path& run, const fs::path& input, const fs::path& prefix) {
+void predict(const fs::path& run, const fs::path& input, const fs::path& prefix, bool overwrite) {
   pg::require(prefix.has_filename(), "--out is the start of the files' names, such as {}",
               (prefix / "prediction").string());
   pg::require(!fs::is_directory(input), "{} is a folder, but predict takes one file", input.string());
   const Model model = load_model(run);
-  if (strcasecmp(input.extension().c_str(), ".npy") == 0) {
-    const pg::Tensor map = pg::load_array(input);
+  if (holds_arrays(input)) {
+    const pg::Tensor map = contact_map_in(input);
     require_memory(model.options, map.rank() == 2 ? std::min(map.shape()[0], map.shape()[1]) : 0, false, input.string(),
                    "split the map into domains, or train with lower --channels");
-    return write_prediction(model, example_of(map), input.filename().string(), input, prefix.string());
+    const Example example = example_of(map);
+    require_free(prefix.string(), input, overwrite);
+    return write_prediction(model, example, input.filename().string(), prefix.string());
   }
   const std::vector<Chain> chains = load_dataset({input}).chains;
-  require_memory_for(model.options, chains);
-  for (std::size_t i = 0; const std::string& ending : endings_for(chains)) {
-    const Chain& chain = chains[i++];
-    write_prediction(model, example_of(chain), title_of(chain), input, prefix.string() + ending);
+  const std::vector<std::string> endings = endings_for(chains);
+  for (std::size_t i = 0; i < chains.size(); ++i) {
+    Dataset one{{chains[i]}};
+    drop_too_long(model.options, one);
+    require_free(prefix.string() + endings[i], input, overwrite);
+  }
+  for (std::size_t i = 0; i < chains.size(); ++i) {
+    write_prediction(model, example_of(chains[i]), title_of(chains[i]), prefix.string() + endings[i]);
   }
 }
 
@@ -100,7 +127,7 @@ bool inspect(const Paths& inputs) {
   for (const fs::path& input : inputs) {
     for (const fs::path& file : structure_files(input)) {
       try {
-        const std::vector<Chain> chains = read_structure(file);
+        const std::vector<Chain> chains = read_and_report(file);
         for (const Chain& chain : chains) print_row(chain);
         if (chains.empty()) print_row({file.filename().string(), "", {}, {}});
       } catch (const std::exception& error) {

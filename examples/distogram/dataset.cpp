@@ -16,14 +16,25 @@ bool has_pair_apart(const Chain& chain) {
 }
 
 std::vector<Chain> usable_chains(const fs::path& file) {
-  std::vector<Chain> chains = read_structure(file);
+  std::vector<Chain> chains = read_and_report(file);
   pg::require(!chains.empty(), "it has no protein chain");
-  std::erase_if(chains, std::not_fn(has_pair_apart));
-  pg::require(!chains.empty(), "all its residues are in contact, so there is no distance to predict");
+  constexpr const char* too_small = "all its residues are in contact, so there is no distance to predict";
+  pg::require(std::any_of(chains.begin(), chains.end(), has_pair_apart), "{}", too_small);
+  std::erase_if(chains, [&](const Chain& chain) {
+    if (!has_pair_apart(chain)) fmt::print(stderr, "left out {}: {}\n", title_of(chain), too_small);
+    return !has_pair_apart(chain);
+  });
   return chains;
 }
 
 }  // namespace
+
+std::vector<Chain> read_and_report(const fs::path& file) {
+  Notes notes;
+  std::vector<Chain> chains = read_structure(file, notes);
+  for (const std::string& note : notes) fmt::print(stderr, "{}: {}\n", file.string(), note);
+  return chains;
+}
 
 std::vector<fs::path> structure_files(const fs::path& path) {
   if (!fs::is_directory(path)) return {path};
@@ -88,10 +99,32 @@ std::string title_of(const Chain& chain) {
   return chain.name.empty() ? chain.file : chain.file + " chain " + chain.name;
 }
 
-void require_memory_for(const ModelOptions& model, const std::vector<Chain>& chains) {
-  for (const Chain& chain : chains) {
+void drop_too_long(const ModelOptions& model, Dataset& dataset) {
+  const auto check = [&](const Chain& chain) {
     require_memory(model, chain.points.size(), false,
                    fmt::format("{}, of {} residues,", title_of(chain), chain.points.size()),
                    "split the chain into domains, or train with lower --channels");
+  };
+  if (dataset.chains.size() == 1) return check(dataset.chains[0]);
+  dataset.skipped += static_cast<int>(std::erase_if(dataset.chains, [&](const Chain& chain) {
+    try {
+      check(chain);
+      return false;
+    } catch (const pg::Error& error) {
+      fmt::print(stderr, "skipped: {}\n", error.what());
+      return true;
+    }
+  }));
+  pg::require(!dataset.chains.empty(), "no chain fits in the memory");
+}
+
+std::vector<Chain> cropped(std::vector<Chain> chains, std::size_t residues, std::string_view purpose) {
+  for (Chain& chain : chains) {
+    if (chain.points.size() <= residues) continue;
+    fmt::print(stderr, "{} is cropped from {} to {} residues {}\n", title_of(chain), chain.points.size(), residues,
+               purpose);
+    chain.points.resize(residues);
+    chain.positions.resize(residues);
   }
+  return chains;
 }

@@ -7,6 +7,9 @@ struct Dataset {
   int skipped = 0;  ///< Structures in folders that could not be used; each was named on standard error
 };
 
+/// A file's chains. What is left out of it is said on standard error.
+std::vector<Chain> read_and_report(const std::filesystem::path& file);
+
 /// The structure files in a folder, by name, or the path itself if it is not a folder.
 std::vector<std::filesystem::path> structure_files(const std::filesystem::path& path);
 
@@ -23,8 +26,11 @@ std::string fingerprint(const std::vector<Chain>& chains);
 /// "1abc.pdb chain A"
 std::string title_of(const Chain& chain);
 
-/// Throws unless the model can be run on each whole chain in the memory that there is.
-void require_memory_for(const ModelOptions& model, const std::vector<Chain>& chains);
+/// Skips, by name, the chains that the model cannot run on in the memory that there is. Throws if none is left.
+void drop_too_long(const ModelOptions& model, Dataset& dataset);
+
+/// Each chain's first so many residues. Those that are longer are named.
+std::vector<Chain> cropped(std::vector<Chain> chains, std::size_t residues, std::string_view purpose);
 
 /// Compact, protein-like chains of helices, strands and loops.
 std::vector<Chain> generate_chains(int count, pg::Rng& rng);

@@ -1,5 +1,6 @@
 // pairgrad-distogram: from a protein's contact map, predict every distance between its residues.
 #include <CLI/CLI.hpp>
+#include <iostream>
 
 #include "commands.hpp"
 #include "training.hpp"
@@ -62,6 +63,7 @@ int run(int argc, char** argv) {
   std::filesystem::path prefix;
   Paths inputs;
   bool as_json = false;
+  bool overwrite = false;
   pg::Index threads = pg::threads();
 
   CLI::App* train = add_train(app, training);
@@ -71,8 +73,9 @@ int run(int argc, char** argv) {
   eval->add_flag("--json", as_json, "Print one line of JSON");
   CLI::App* guess = app.add_subcommand("predict", "Write the predicted distances and their picture");
   guess->add_option("RUN", run, "The --out of a training run")->required();
-  guess->add_option("FILE", input, "A structure, or an N x N contact map as .npy")->required();
+  guess->add_option("FILE", input, "A structure, or an N x N contact map as .npy or .npz")->required();
   guess->add_option("--out", prefix, "Writes PREFIX.npy and PREFIX.png")->required()->type_name("PREFIX");
+  guess->add_flag("--overwrite", overwrite, "Replace those files if they are there");
   CLI::App* show = app.add_subcommand("inspect", "Print what is read from structures");
   show->add_option("FILE_OR_DIR", inputs, "Structures")->required();
   for (CLI::App* command : {train, eval, guess})
@@ -98,7 +101,7 @@ int run(int argc, char** argv) {
   }
   if (*show) return inspect(inputs) ? 0 : 1;
   if (*eval) evaluate(run, inputs, as_json);
-  if (*guess) predict(run, input, prefix);
+  if (*guess) predict(run, input, prefix, overwrite);
   if (!app.get_subcommands().empty()) return 0;
   std::fputs(app.help().c_str(), stderr);
   return usage_error;
@@ -106,7 +109,12 @@ int run(int argc, char** argv) {
 
 }  // namespace
 
-int main(int argc, char** argv) try { return run(argc, argv); } catch (const std::exception& error) {
+int main(int argc, char** argv) try {
+  const int status = run(argc, argv);
+  pg::require(std::cout.flush() && std::fflush(stdout) == 0 && std::ferror(stdout) == 0,
+              "cannot write to standard output; is the disk full?");
+  return status;
+} catch (const std::exception& error) {
   std::fprintf(stderr, "pairgrad-distogram: %s\n", error.what());
   return dynamic_cast<const CLI::ParseError*>(&error) ? usage_error : 1;
 }

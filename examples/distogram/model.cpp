@@ -39,17 +39,22 @@ pg::Tensor Model::predict(const Example& example) const {
 }
 
 // The factors are measured peaks, in pair tensors, with a margin.
-void require_memory(const ModelOptions& model, std::size_t residues, bool training, const std::string& subject,
-                    std::string_view advice) {
+double memory_for(const ModelOptions& model, std::size_t residues, bool training) {
   const auto blocks = static_cast<double>(model.blocks);
   const auto channels = static_cast<double>(model.channels);
   const double bytes_per_channel = 4 * static_cast<double>(residues * residues);
   const double stored = 9 + (training ? blocks * (model.no_triangles ? 2 : 18) : 0);
   const double unbounded = 9 + (training ? blocks * (model.no_triangles ? 8 : 52) : 0);
-  const double budget = static_cast<double>(pg::Tiling{}.lean_above_bytes) / (bytes_per_channel * channels);
+  const double budget =
+      static_cast<double>(pg::Tiling{}.lean_above_bytes) / std::max(1.0, bytes_per_channel * channels);
   const double pair_tensors = std::clamp(9 + budget, stored, unbounded);
   const double weights = 4 * blocks * 31 * channels * channels * (training ? 14 : 4);
-  const double needed = bytes_per_channel * (pair_tensors * channels + 5 * bins) + weights;
+  return bytes_per_channel * (pair_tensors * channels + 5 * bins) + weights;
+}
+
+void require_memory(const ModelOptions& model, std::size_t residues, bool training, const std::string& subject,
+                    std::string_view advice) {
+  const double needed = memory_for(model, residues, training);
   const auto available = static_cast<double>(pg::available_memory());
   pg::require(needed <= available, "{} would need about {:.1f} GiB of memory, but there are {:.1f}; {}", subject,
               needed / (1 << 30), available / (1 << 30), advice);

@@ -30,6 +30,9 @@ struct Model {
   pg::Tensor predict(const Example& example) const;
 };
 
+/// About how many bytes the model needs on so many residues.
+double memory_for(const ModelOptions& model, std::size_t residues, bool training);
+
 /// Throws, with the estimate and `advice`, unless the model fits in memory on so many residues.
 void require_memory(const ModelOptions& model, std::size_t residues, bool training, const std::string& subject,
                     std::string_view advice);

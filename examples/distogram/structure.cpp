@@ -1,100 +1,190 @@
+// What a residue and a chain are. Only the atoms decide, since programs disagree on TER and on entities.
 #include "structure.hpp"
 
-#include <zlib.h>
-
+#include <algorithm>
 #include <cmath>
-#include <cstring>
-#include <gemmi/cif.hpp>
-#include <gemmi/mmcif.hpp>
-#include <gemmi/mmread.hpp>
-#include <gemmi/pdb.hpp>
-#include <gemmi/polyheur.hpp>
-#include <memory>
+#include <map>
 #include <stdexcept>
+
+#include "atoms.hpp"
 
 namespace {
 
-// zlib passes plain files through. gemmi's own reader would take a truncated file for a shorter one.
-std::string read_text(const std::filesystem::path& path) {
-  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
-  if (!file) throw std::runtime_error(std::generic_category().message(errno));
-  std::string text;
-  std::vector<char> piece(1 << 16);
-  int code = Z_OK;
-  for (int count = 1; count > 0 && code == Z_OK;) {
-    count = gzread(file.get(), piece.data(), piece.size());
-    gzerror(file.get(), &code);  // After each read, since the next one may clear it.
-    text.append(piece.data(), std::max(count, 0));
-    if (text.size() > most_structure_bytes) throw std::runtime_error("it is past the limit of 1 GiB of text");
-  }
-  if (code == Z_ERRNO) throw std::runtime_error(std::generic_category().message(errno));
-  if (code != Z_OK)
-    throw std::runtime_error(code == Z_BUF_ERROR ? "the gzip data is truncated" : "the gzip data is damaged");
+// Between the CAs of successive residues.
+constexpr double usual_step = 3.8;
+constexpr double longest_bonded_step = 4.3;
+// An atom that comes again within this distance is another conformer, not the next residue's.
+constexpr double shortest_step = 2.5;
+constexpr std::int64_t longest_gap_to_a_lone_end = 50;
 
-  if (text.find('\0') != std::string::npos) throw std::runtime_error("it is not plain text; save it as ASCII or UTF-8");
-  if (text.rfind("\xEF\xBB\xBF", 0) == 0) text.erase(0, 3);
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+struct Residue {
+  const Atom* first;
+  std::map<std::string, const Atom*> atoms{};  // Of N, CA, C and CB
+  bool has_others = false;
+
+  bool has(const char* name) const { return atoms.count(name) > 0; }
+  const Point& point() const { return atoms.at(has("CB") ? "CB" : "CA")->point; }
+  const Point& anchor() const { return atoms.at(has("CA") ? "CA" : "CB")->point; }
+  std::int64_t number() const { return std::strtoll(first->number.c_str(), nullptr, 10); }
+  bool has_backbone() const { return has("N") && has("CA") && has("C"); }
+  std::string title() const {
+    return first->number + " (" + first->residue + (first->chain.empty() ? "" : ", chain " + first->chain) + ')';
   }
-  return text;
+
+  // Under any name it may have a backbone, or be a bare CA that is not calcium. A cap has neither.
+  bool is_amino_acid() const {
+    if (is_known_amino_acid(first->residue)) return has("CA") || has("CB");
+    const bool is_calcium = first->residue.rfind("CA", 0) == 0 || first->element == "CA" || first->element == "Ca";
+    return has_backbone() || (has("CA") && (has("CB") || (atoms.size() == 1 && !has_others && !is_calcium)));
+  }
+};
+
+using Run = std::vector<Residue>;
+
+Run residues_of(const std::vector<Atom>& atoms) {
+  Run residues;
+  std::map<std::string, std::size_t> latest;
+  for (const Atom& atom : atoms) {
+    const auto [entry, is_new] =
+        latest.try_emplace(atom.chain_prefix + atom.chain + ' ' + atom.segment + ' ' + atom.number);
+    bool starts_one = is_new;
+    if (!is_new) {
+      const Residue& earlier = residues[entry->second];
+      const auto twin = earlier.atoms.find(atom.name);
+      const bool is_again = twin != earlier.atoms.end();
+      const bool is_renamed = atom.residue != earlier.first->residue;
+      if (is_again
+              ? atom.conformer != twin->second->conformer || distance(atom.point, twin->second->point) < shortest_step
+              : is_renamed && !atom.conformer.empty()) {
+        continue;
+      }
+      starts_one = is_again || is_renamed;
+    }
+    if (starts_one) {
+      entry->second = residues.size();
+      residues.push_back({&atom});
+    }
+    Residue& residue = residues[entry->second];
+    if (atom.name == "N" || atom.name == "CA" || atom.name == "C" || atom.name == "CB") {
+      residue.atoms[atom.name] = &atom;
+    } else {
+      residue.has_others = true;
+    }
+  }
+  residues.erase(
+      std::remove_if(residues.begin(), residues.end(), [](const Residue& each) { return !each.is_amino_acid(); }),
+      residues.end());
+  for (const Residue& residue : residues) {
+    if (!std::isfinite(distance(residue.point(), residue.anchor()))) {
+      throw std::runtime_error("residue " + residue.title() + " has a coordinate that is not a number");
+    }
+  }
+  return residues;
 }
 
-gemmi::Structure parse(const std::string& text, const std::string& name) {
-  if (text.size() > 8 &&
-      gemmi::coor_format_from_content(text.data(), text.data() + text.size()) == gemmi::CoorFormat::Mmcif) {
-    return gemmi::make_structure(gemmi::cif::read_memory(text.data(), text.size(), name.c_str()));
-  }
-  gemmi::PdbReadOptions options;
-  options.max_line_length = 72;  // Old files have free text in the columns after that.
-  return gemmi::read_pdb_from_memory(text.data(), text.size(), name, options);
+// Numbering may jump or repeat where the chain is whole, so the distance decides.
+bool are_bonded(const Residue& a, const Residue& b) {
+  if (!a.has("CA") || !b.has("CA")) return b.number() - a.number() == 1;
+  return distance(a.anchor(), b.anchor()) <= longest_bonded_step;
 }
 
-// Numbering may jump or repeat where the chain is whole, so the distance decides whether there is a gap.
-std::int64_t sequence_step(const gemmi::Residue& from, const gemmi::Residue& to) {
-  constexpr double longest_bonded_step = 4.3;
-  const std::int64_t numbered = std::int64_t{to.seqid.num.value} - from.seqid.num.value;
-  const gemmi::Atom* start = from.find_atom("CA", '*');
-  const gemmi::Atom* end = to.find_atom("CA", '*');
-  if (!start || !end) return std::max<std::int64_t>(1, numbered);
-  return start->pos.dist(end->pos) <= longest_bonded_step ? 1 : std::max<std::int64_t>(2, numbered);
+// Whether the residues that the numbering skips could bridge the gap.
+bool is_within_reach(const Residue& a, const Residue& b) {
+  return distance(a.anchor(), b.anchor()) <= usual_step * static_cast<double>(b.number() - a.number()) + 2;
 }
 
-Chain protein_of(const gemmi::Chain& source, const std::string& file) {
-  Chain chain{file, source.name, {}, {}};
-  const gemmi::ConstResidueSpan polymer = source.get_polymer();
-  if (!gemmi::is_polypeptide(gemmi::check_polymer_type(polymer))) return chain;
-  const gemmi::Residue* previous = nullptr;
-  for (const gemmi::Residue& residue : polymer.first_conformer()) {
-    const gemmi::Atom* atom = residue.find_atom("CB", '*');
-    if (!atom) atom = residue.find_atom("CA", '*');
-    if (!atom) continue;
-    if (!std::isfinite(atom->pos.length_sq()))
-      throw std::runtime_error("residue " + residue.str() + " has no coordinates");
-    chain.points.push_back({atom->pos.x, atom->pos.y, atom->pos.z});
-    chain.positions.push_back(previous ? chain.positions.back() + sequence_step(*previous, residue) : 0);
-    previous = &residue;
+// The runs of bonded residues, by the name of their chain, in the order of the file.
+std::vector<std::pair<std::string, std::vector<Run>>> runs_by_name(const Run& residues) {
+  std::vector<Run> runs;
+  for (const Residue& residue : residues) {
+    const Residue* last = runs.empty() ? nullptr : &runs.back().back();
+    if (!last || last->first->chain != residue.first->chain || !are_bonded(*last, residue)) runs.emplace_back();
+    runs.back().push_back(residue);
   }
-  if (chain.points.size() > most_residues) {
-    throw std::runtime_error("chain " + chain.name + " has " + std::to_string(chain.points.size()) +
+  std::vector<std::pair<std::string, std::vector<Run>>> named;
+  std::map<std::string, std::size_t> places;
+  for (const Run& run : runs) {
+    const Atom& first = *run[0].first;
+    const bool is_long = std::all_of(
+        run.begin(), run.end(), [&](const Residue& each) { return each.first->chain_prefix == first.chain_prefix; });
+    const std::string name = (is_long ? first.chain_prefix : "") + first.chain;
+    if (places.try_emplace(name, named.size()).second) named.emplace_back(name, std::vector<Run>{});
+    named[places[name]].second.push_back(run);
+  }
+  return named;
+}
+
+// A residue that is bonded to none may lie between gaps, or beyond one, or be a ligand.
+bool is_part_of_chain(const Residue& lone, const Residue* before, const Residue* after) {
+  if (!is_known_amino_acid(lone.first->residue) && lone.first->is_hetero) return false;
+  if (before && after && before->number() < lone.number() && lone.number() < after->number()) return true;
+  const auto is_near = [](const Residue* a, const Residue* b) {
+    return a && b && b->number() - a->number() <= longest_gap_to_a_lone_end && is_within_reach(*a, *b);
+  };
+  return !lone.first->is_hetero && (is_near(before, &lone) || is_near(&lone, after));
+}
+
+bool starts_another_chain(const Run& chain, const Run& run, bool is_named) {
+  const auto is_hetero = [](const Residue& residue) { return residue.first->is_hetero; };
+  const auto is_repeated = [&](const Residue& residue) {
+    return std::any_of(chain.begin(), chain.end(),
+                       [&](const Residue& each) { return each.first->number == residue.first->number; });
+  };
+  if (are_bonded(chain.back(), run[0])) return false;
+  const bool is_ligand =
+      run.size() > 1 && std::all_of(run.begin(), run.end(), is_hetero) && !is_within_reach(chain.back(), run[0]);
+  return chain.back().first->segment != run[0].first->segment || is_ligand || is_repeated(run[0]) ||
+         is_repeated(run.back()) || (!is_named && !is_within_reach(chain.back(), run[0]));
+}
+
+Chain chain_of(const Run& residues, const std::string& file, const std::string& name) {
+  Chain chain{file, name.empty() ? residues[0].first->segment : name, {}, {}};
+  if (residues.size() > most_residues) {
+    throw std::runtime_error("chain " + chain.name + " has " + std::to_string(residues.size()) +
                              " residues, past the limit of " + std::to_string(most_residues));
+  }
+  const Residue* previous = nullptr;
+  for (const Residue& residue : residues) {
+    const bool follows = !previous || are_bonded(*previous, residue);
+    const std::int64_t step = follows ? 1 : std::max<std::int64_t>(2, residue.number() - previous->number());
+    chain.points.push_back(residue.point());
+    chain.positions.push_back(previous ? chain.positions.back() + step : 0);
+    previous = &residue;
   }
   return chain;
 }
 
 }  // namespace
 
-std::vector<Chain> read_structure(const std::filesystem::path& path) {
-  gemmi::Structure structure = parse(read_text(path), path.filename().string());
-  if (structure.models.empty() || structure.models[0].chains.empty()) {
-    throw std::runtime_error("it has no atoms: it is not a PDB or mmCIF structure");
-  }
-  structure.models.erase(structure.models.begin() + 1, structure.models.end());
-  structure.merge_chain_parts();
-  gemmi::setup_entities(structure);
+double distance(const Point& a, const Point& b) {
+  return std::sqrt((a[0] - b[0]) * (a[0] - b[0]) + (a[1] - b[1]) * (a[1] - b[1]) + (a[2] - b[2]) * (a[2] - b[2]));
+}
+
+std::vector<Chain> read_structure(const std::filesystem::path& path, Notes& notes) {
+  const std::vector<Atom> atoms = read_atoms(path, notes);
+  if (atoms.empty()) throw std::runtime_error("it has no atoms: it is not a PDB or mmCIF structure");
   std::vector<Chain> chains;
-  for (const gemmi::Chain& source : structure.models[0].chains) {
-    if (Chain chain = protein_of(source, path.filename().string()); !chain.points.empty())
-      chains.push_back(std::move(chain));
+  std::vector<std::string> left_out;
+  for (const auto& [name, runs] : runs_by_name(residues_of(atoms))) {
+    std::vector<Run> joined;
+    auto next_peptide = runs.begin();
+    for (auto run = runs.begin(); run != runs.end(); ++run) {
+      next_peptide =
+          std::find_if(std::max(next_peptide, run + 1), runs.end(), [](const Run& each) { return each.size() > 1; });
+      if (run->size() == 1 && !is_part_of_chain(run->front(), joined.empty() ? nullptr : &joined.back().back(),
+                                                next_peptide == runs.end() ? nullptr : &next_peptide->front())) {
+        left_out.push_back(run->front().title());
+        continue;
+      }
+      if (joined.empty() || starts_another_chain(joined.back(), *run, !name.empty())) joined.emplace_back();
+      joined.back().insert(joined.back().end(), run->begin(), run->end());
+      if (joined.back().size() > most_residues) break;
+    }
+    for (const Run& residues : joined) chains.push_back(chain_of(residues, path.filename().string(), name));
+  }
+  if (!left_out.empty()) {
+    notes.push_back("left out " + std::to_string(left_out.size()) +
+                    " amino acid(s) that no chain holds, starting with " + left_out[0]);
   }
   return chains;
 }

@@ -19,5 +19,10 @@ struct Chain {
 constexpr std::size_t most_residues = 10'000;
 constexpr std::size_t most_structure_bytes = std::size_t{1} << 30;
 
+/// What was left out of a file.
+using Notes = std::vector<std::string>;
+
+double distance(const Point& a, const Point& b);
+
 /// The protein chains of the first model in a PDB or mmCIF file, gzipped or not. Errors give only the cause.
-std::vector<Chain> read_structure(const std::filesystem::path& path);
+std::vector<Chain> read_structure(const std::filesystem::path& path, Notes& notes);

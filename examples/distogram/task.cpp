@@ -30,11 +30,30 @@ class MeansByKey {
   std::vector<double> counts_;
 };
 
-}  // namespace
-
-double distance(const Point& a, const Point& b) {
-  return std::sqrt((a[0] - b[0]) * (a[0] - b[0]) + (a[1] - b[1]) * (a[1] - b[1]) + (a[2] - b[2]) * (a[2] - b[2]));
+// A map that is not of a whole chain's contacts would give a confident and wrong prediction.
+void require_chain_contacts(const pg::Tensor& contacts) {
+  const pg::Index n = contacts.shape()[0];
+  const pg::Tensor apart = pg::abs(pg::unsqueeze(pg::arange(n), 1) - pg::arange(n));
+  const auto share = [&](const pg::Tensor& pairs) { return (pg::sum(contacts && pairs) / pg::sum(pairs)).item(); };
+  if (n < 3) return;
+  pg::require(!(share(apart == 1) < 0.5 && share(apart > 5) > 0.5),
+              "the contact map is inverted: 1 must mean a contact");
+  const pg::Tensor is_empty = pg::sum(contacts && apart > 0, 1) == 0;
+  const double empty_rows = pg::sum(is_empty).item();
+  const bool is_padded = empty_rows > 0 && empty_rows < static_cast<double>(n) && share(apart == 1) > 0;
+  pg::require(!is_padded,
+              "{} row(s) of the contact map are empty, starting with row {}; remove padding and missing residues",
+              empty_rows, pg::argmax(is_empty).item());
+  pg::require(share(apart == 1) > 0.5 && (n < 10 || share(apart == 2) > 0.1),
+              "the contact map lacks the pairs that are near in the sequence, as contact predictors leave them out; it "
+              "needs every pair within {} Å",
+              contact_distance);
+  pg::require(n < 20 || share(apart == 5) < 1,
+              "the contact map has every pair that is 5 apart in the sequence; it needs just the pairs within {} Å",
+              contact_distance);
 }
+
+}  // namespace
 
 Example example_of(const Chain& chain, std::size_t first, std::size_t count) {
   const auto points = std::span(chain.points).subspan(first, std::min(count, chain.points.size() - first));
@@ -58,6 +77,7 @@ Example example_of(const pg::Tensor& contact_map) {
               "a contact map holds only 0 and 1; threshold distances at {} Å, or probabilities at 0.5",
               contact_distance);
   pg::require(pg::sum(contact_map != pg::transpose(contact_map)).item() == 0, "a contact map must be symmetric");
+  require_chain_contacts(contact_map != 0);
   const pg::Tensor offsets = offsets_of(pg::arange(shape[0]));
   return {contact_map || offsets == most_offset, offsets, {}};  // Whatever the diagonal says, a residue touches itself.
 }

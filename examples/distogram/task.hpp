@@ -23,8 +23,6 @@ struct Example {
   pg::Tensor distances;  ///< In Å; undefined if only the contacts are known
 };
 
-double distance(const Point& a, const Point& b);
-
 /// Up to `count` residues of a chain, from `first` on.
 Example example_of(const Chain& chain, std::size_t first = 0, std::size_t count = most_residues);
 /// A contact map of zeros and ones, for a chain without gaps.

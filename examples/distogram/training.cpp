@@ -36,7 +36,14 @@ void require_memory_for(const Training& training, const Split& split) {
   for (const Chain& chain : split.training) longest = std::max(longest, chain.points.size());
   require_memory(training.model, std::min<std::size_t>(longest, training.crop), true, "training",
                  "lower --crop, --channels or --blocks");
-  require_memory_for(training.model, split.held_out);
+}
+
+// The most residues that the model can predict for, leaving a margin for what training has taken.
+std::size_t longest_that_fits(const ModelOptions& model) {
+  const double available = 0.7 * static_cast<double>(pg::available_memory());
+  std::size_t residues = most_residues;
+  while (residues > 32 && memory_for(model, residues, false) > available) residues -= residues / 20;
+  return residues;
 }
 
 // A quick figure for the metrics file: the error on the start of a few held-out chains.
@@ -76,11 +83,17 @@ pg::TrainOptions loop_options(const Training& training, const Split& split) {
 }  // namespace
 
 bool run_training(const Training& training) {
-  const Split split = split_for(training);
+  const fs::path picture = training.out / "picture.png";
+  pg::require(training.resume || training.overwrite || !fs::exists(picture) ||
+                  fs::exists(training.out / pg::RunFolder::checkpoint_name),
+              "{} is there already; give --overwrite to replace it, or choose another folder", picture.string());
+  Split split = split_for(training);
   require_memory_for(training, split);
+  const std::size_t longest = longest_that_fits(training.model);
+  split.held_out = cropped(std::move(split.held_out), longest, "for scoring, to fit in the memory");
   pg::Rng initial(training.seed);
   Model model(training.model, initial);
-  model.baselines.fit(split.training);
+  model.baselines.fit(cropped(split.training, longest, "for the baselines, to fit in the memory"));
   pg::Adam adam(model, {.learning_rate = training.learning_rate,
                         .max_gradient_norm = gradient_limit,
                         .schedule = pg::warmup_cosine(std::min(longest_warmup, pg::divide_up(training.steps, 5)),
@@ -105,7 +118,6 @@ bool run_training(const Training& training) {
                                                          training.validate.empty() ? "held-out" : "--validate"));
   const Example example = example_of(split.held_out[0]);
   const pg::Tensor predicted = model.predict(example);
-  const fs::path picture = training.out / "picture.png";
   draw_figure(picture,
               fmt::format("{}, not trained on: error {:.2f} angstrom", title_of(split.held_out[0]),
                           error_of(predicted, example)),
@@ -124,20 +136,28 @@ pg::Metadata options_of_run(const fs::path& run) {
 }
 
 Model load_model(const fs::path& run) {
-  const fs::path file = run / pg::RunFolder::weights_name;
-  pg::require(fs::exists(file), "{} holds no weights; {}", run.string(),
-              fs::exists(run / pg::RunFolder::checkpoint_name) ? "finish the run with train --resume"
-                                                               : "give the --out of a training run");
-  pg::Arrays saved = pg::load_arrays(file);
+  // The checkpoint is never older than the weights.
+  const bool has_checkpoint = fs::exists(run / pg::RunFolder::checkpoint_name);
+  const fs::path file = run / (has_checkpoint ? pg::RunFolder::checkpoint_name : pg::RunFolder::weights_name);
+  pg::require(fs::exists(file), "{} holds no weights; give the --out of a training run", run.string());
+  pg::Metadata saved = pg::load_arrays(file, {[](const std::string& /*name*/) { return false; }}).metadata;
+  if (has_checkpoint) {
+    pg::require(saved["step"] != "0", "{} holds no weights yet; finish the run with train --resume", run.string());
+    if (saved["step"] != saved["options/steps"]) {
+      fmt::print(stderr, "{} is unfinished: these are its weights after step {} of {}\n", run.string(), saved["step"],
+                 saved["options/steps"]);
+    }
+    saved = pg::under("options/settings", saved);
+  }
   const auto size = [&](const char* option) {
-    const pg::Index value = std::strtoll(saved.metadata[option].c_str(), nullptr, 10);
+    const pg::Index value = std::strtoll(saved[option].c_str(), nullptr, 10);
     pg::require(value > 0, "{} was not written by pairgrad-distogram: it does not give {}", file.string(), option);
     return value;
   };
-  const ModelOptions options{size("--blocks"), size("--channels"), saved.metadata["--no-triangles"] == "true"};
+  const ModelOptions options{size("--blocks"), size("--channels"), saved["--no-triangles"] == "true"};
   require_memory(options, 0, false, "the model in " + run.string(), "train a smaller one");
   pg::Rng rng(0);
   Model model(options, rng);
-  pg::set_weights(model, saved.tensors);
+  pg::load_weights(model, file, {.part = has_checkpoint ? "weights" : ""});
   return model;
 }

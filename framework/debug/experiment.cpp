@@ -19,10 +19,12 @@ bool is_mask_or_index(const Tensor& x) {
 
 }  // namespace
 
-Experiment::Experiment(ListFunction function, const std::vector<Tensor>& inputs, const GradcheckOptions& options)
+Experiment::Experiment(ListFunction function, const std::vector<Tensor>& inputs, const GradcheckOptions& options,
+                       bool holds_stopped)
     : function_(std::move(function)),
       inputs_(inputs.size()),
       random_parameters_(options.random_parameters),
+      holds_stopped_(holds_stopped),
       rng_(options.seed),
       parameter_seed_(rng_.bits()) {
   for (const Tensor& x : inputs) {
@@ -33,7 +35,9 @@ Experiment::Experiment(ListFunction function, const std::vector<Tensor>& inputs,
 }
 
 void Experiment::reading(const Parameter& parameter, Tensor& value) {
-  const NoGrad paused;
+  if (phase_ == Phase::unchanged) return;
+  const Override paused(context().recording, nullptr);
+  const Override not_stopped(context().no_grad, false);
   value = cast(value, DType::float64);
   if (parameter.identity() > began_) return;  // The function makes it anew on each run.
   const std::lock_guard lock(mutex_);
@@ -51,6 +55,15 @@ void Experiment::reading(const Parameter& parameter, Tensor& value) {
   variables.push_back({compute(value), parameter.identity(), !parameter.frozen()});
 }
 
+void Experiment::stopping(Tensor& value) {
+  const std::lock_guard lock(mutex_);
+  stops_gradients = true;
+  if (phase_ == Phase::noting_stopped) stopped_.push_back(value);
+  if (phase_ != Phase::holding_stopped || next_stopped_ == stopped_.size()) return;
+  const Tensor& held = stopped_[next_stopped_++];
+  if (held.defined() && value.defined() && held.shape() == value.shape()) value = held;
+}
+
 // Only the calling thread gets this far with an older Rng, since tiles may not draw from one.
 void Experiment::drawing(Rng& rng, Moment created) {
   if (created < began_) borrowed_rngs_.try_emplace(&rng, rng.state());
@@ -62,14 +75,54 @@ std::vector<Tensor> Experiment::input_values() const {
   return values;
 }
 
+// So that dropout repeats.
+void Experiment::restore_rngs() {
+  for (auto& [rng, state] : borrowed_rngs_) rng->set_state(state);
+}
+
+void Experiment::try_unchanged(std::vector<Tensor> inputs) {
+  const Override phase(phase_, Phase::unchanged);
+  const Override narrow(context().least_float, DType::float32);
+  std::exception_ptr first_error;
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    try {
+      function_(inputs);
+      return restore_rngs();
+    } catch (const Error&) {
+      restore_rngs();
+      if (!first_error) first_error = std::current_exception();
+    }
+    // A float32 module may have been given float64 inputs for the check's sake.
+    for (Tensor& x : inputs) x = x.defined() && is_float(x.dtype()) ? cast(x, DType::float32) : x;
+  }
+  std::rethrow_exception(first_error);
+}
+
 Tensor Experiment::run(const std::vector<Tensor>& inputs) {
   std::vector<Tensor> flat = function_(inputs);
-  for (auto& [rng, state] : borrowed_rngs_) rng->set_state(state);  // So that dropout repeats
+  restore_rngs();
   for (Tensor& output : flat) output = reshape(cast(output, DType::float64), {output.size()});
   return concatenate(flat);
 }
 
-std::vector<double> Experiment::outputs() { return run(input_values()).to_vector(); }
+std::vector<double> Experiment::outputs() {
+  const Override phase(phase_, stopped_.empty() ? Phase::other : Phase::holding_stopped);
+  next_stopped_ = 0;
+  return run(input_values()).to_vector();
+}
+
+double Experiment::largest_result() {
+  const AtOnce on_this_thread;
+  const Override measuring(largest_, 0.0);
+  outputs();
+  return *largest_;
+}
+
+void Experiment::finished(std::string_view /*operation*/, bool /*backward*/, const Tensor& result) {
+  if (!largest_ || !result.defined()) return;
+  for (const double value : result.to_vector())
+    largest_ = std::max(*largest_, std::isfinite(value) ? std::abs(value) : 0);
+}
 
 double Experiment::random_weight() {
   const double value = 2 * rng_.uniform() - 1;
@@ -92,6 +145,11 @@ void Experiment::start() {
 }
 
 void Experiment::differentiate() {
+  if (holds_stopped_) {
+    const Override phase(phase_, Phase::noting_stopped);
+    stopped_.clear();
+    run(input_values());
+  }
   Tape tape;
   std::vector<Tensor> inputs = input_values();
   for (std::size_t i = 0; i < inputs_; ++i) {

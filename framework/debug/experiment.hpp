@@ -11,6 +11,7 @@ namespace pairgrad::detail {
 
 /// A function under gradcheck, as a repeatable float64 function of its inputs and of every parameter that it reads.
 /// The real parameters are never touched: while this lives, their values are substituted on use.
+/// With `holds_stopped`, what the function makes a constant keeps its value while the variables move.
 class Experiment final : Observer {
  public:
   struct Variable {
@@ -20,16 +21,22 @@ class Experiment final : Observer {
     Tensor gradient{};  ///< Undefined if the backward pass gave none
   };
 
-  Experiment(ListFunction function, const std::vector<Tensor>& inputs, const GradcheckOptions& options);
+  Experiment(ListFunction function, const std::vector<Tensor>& inputs, const GradcheckOptions& options,
+             bool holds_stopped);
 
   /// The inputs, then the parameters.
   std::deque<Variable> variables;
   std::vector<std::string> faults;
+  bool stops_gradients = false;
 
+  /// Calls the function as the program would, in its own types, to throw what it would throw.
+  void try_unchanged(std::vector<Tensor> inputs);
   /// The first run, which finds the parameters and any `faults`, and draws the cotangent.
   void start();
   /// All outputs, one after another.
   std::vector<double> outputs();
+  /// The largest finite magnitude that the function computes on its way.
+  double largest_result();
   /// Sets each variable's gradient of sum(outputs * cotangent).
   void differentiate();
 
@@ -39,20 +46,30 @@ class Experiment final : Observer {
 
  private:
   void reading(const Parameter& parameter, Tensor& value) override;
+  void finished(std::string_view operation, bool backward, const Tensor& result) override;
+  void stopping(Tensor& value) override;
   void drawing(Rng& rng, Moment created) override;
   std::vector<Tensor> input_values() const;
+  void restore_rngs();
   Tensor run(const std::vector<Tensor>& inputs);
 
   ListFunction function_;
   std::size_t inputs_;
   bool random_parameters_;
+  bool holds_stopped_;
+  enum class Phase { unchanged, noting_stopped, holding_stopped, other } phase_ = Phase::other;
+  std::vector<Tensor> stopped_;
+  std::size_t next_stopped_ = 0;
   std::vector<double> cotangent_;
+  std::optional<double> largest_;
   std::mutex mutex_;
   Moment began_ = now();
   Rng rng_;
   std::uint64_t parameter_seed_;
   std::map<Rng*, Rng::State> borrowed_rngs_;
-  NoGrad outer_tape_paused_;
+  Override<std::shared_ptr<Recording>> outer_tape_paused_{context().recording, nullptr};
+  Override<bool> outer_no_grad_ended_{context().no_grad, false};
+  Override<bool> in_one_order_{context().at_once, context().at_once || holds_stopped_};
   Override<DType> widened_{context().least_float, DType::float64};
 };
 

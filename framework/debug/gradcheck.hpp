@@ -20,11 +20,12 @@ struct GradcheckOptions {
 struct GradcheckReport {
   enum class Verdict {
     correct,
-    held_fixed,   ///< A mask, an index or a frozen parameter
-    no_effect,    ///< An input that the output does not vary with
-    wrong,        ///< This and the rest fail the check.
-    unused,       ///< A parameter that the output does not depend on
-    not_visited,  ///< A parameter that the module uses but `visit` omits
+    held_fixed,          ///< A mask, an index or a frozen parameter
+    no_effect,           ///< An input that the output does not vary with
+    wrong,               ///< This and the rest fail the check.
+    unused,              ///< A parameter that the output does not depend on
+    not_visited,         ///< A parameter that the module uses but `visit` omits
+    hidden_by_rounding,  ///< Finite differences cannot tell whether it is right
   };
 
   /// The element at which the two derivatives disagree.

@@ -16,16 +16,19 @@ using Metadata = std::map<std::string, std::string>;
 /// The contents of an array file. The one array of an .npy file is called "array".
 struct Arrays {
   NamedTensors tensors{};
-  Metadata metadata{};  ///< Only safetensors files have any.
+  Metadata metadata{};  ///< An .npy file has none.
 
   /// Throws, listing the names that there are, if this is not one.
   const Tensor& operator[](const std::string& name) const;
 };
 
+/// "a, b and 7 more", for a message.
+std::string a_few_of(std::span<const std::string> names, std::size_t most = 5);
+
 struct ReadOptions {
   /// Which arrays of an .npz or safetensors file to load, by name; all by default.
   std::function<bool(const std::string&)> wanted{};
-  /// The limit on the file's size, and on the memory that its arrays take.
+  /// The limit on the memory that those arrays take.
   Index most_bytes = available_memory() / 2;
 };
 

@@ -9,6 +9,8 @@ namespace {
 
 using Kind = Encoding::Kind;
 
+constexpr Index piece_bytes = Index{1} << 20;
+
 float from_half(std::uint64_t bits) {
   const int exponent = static_cast<int>(bits >> 10 & 31);
   const auto fraction = static_cast<float>(bits & 1023);
@@ -64,26 +66,49 @@ std::string little_endian(std::uint64_t value, int bytes) {
   return text;
 }
 
-Tensor decode(std::string_view data, Encoding encoding, const Shape& shape, Budget& budget) {
+Tensor decode(const Bytes& bytes, Index first, Index end, Encoding encoding, const Shape& shape, Budget& budget) {
   const Index count = shape.elements();
-  require(count * encoding.bytes == std::ssize(data), "shape {} needs {} bytes, but there are {}{}", shape,
-          count * encoding.bytes, data.size(), count * encoding.bytes > std::ssize(data) ? ": it is truncated" : "");
+  require(count * encoding.bytes == end - first, "shape {} needs {} bytes, but there are {}{}", shape,
+          count * encoding.bytes, end - first, count * encoding.bytes > end - first ? ": it is truncated" : "");
   budget.spend(count * size_of(dtype_for(encoding)));
   const kernels::Array result = kernels::empty(shape, dtype_for(encoding));
   with_type(result.dtype, [&]<class T>() {
-    for (Index i = 0; i < count; ++i) {
-      std::uint64_t bits = read_little_endian(data.substr(i * encoding.bytes, encoding.bytes));
-      if (encoding.big_endian) bits = __builtin_bswap64(bits) >> (64 - 8 * encoding.bytes);
-      result.data<T>()[i] = from_bits<T>(bits, encoding);
+    for (T* next = result.data<T>(); first < end; first += piece_bytes) {
+      const std::string piece = bytes.read(first, std::min(piece_bytes, end - first));
+      for (std::size_t at = 0; at < piece.size(); at += encoding.bytes) {
+        std::uint64_t bits = read_little_endian(std::string_view(piece).substr(at, encoding.bytes));
+        if (encoding.big_endian) bits = __builtin_bswap64(bits) >> (64 - 8 * encoding.bytes);
+        *next++ = from_bits<T>(bits, encoding);
+      }
     }
   });
   return result;
 }
 
-std::string encode(const Tensor& x) {
+std::string encode(const Tensor& x, Index first, Index count) {
   static_assert(std::endian::native == std::endian::little, "pairgrad writes files only on little-endian processors");
-  const kernels::Array dense = kernels::contiguous(x);
-  return {dense.data<char>(), static_cast<std::size_t>(x.size() * size_of(x.dtype()))};
+  count = std::min(count, piece_bytes);
+  if (first >= x.size() * size_of(x.dtype())) return {};
+  // Narrows down to the few rows that hold those bytes.
+  kernels::Array part = x;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Index row = x.shape().from(axis + 1).elements() * size_of(x.dtype());
+    const Index rows = std::clamp<Index>(count / row, 1, x.shape()[axis] - first / row);
+    part = kernels::slice(part, axis, first / row, rows);
+    first %= row;
+    if (row <= count) break;
+  }
+  part = kernels::contiguous(part);
+  return {part.data<char>() + first,
+          static_cast<std::size_t>(std::min(count, part.size() * size_of(x.dtype()) - first))};
+}
+
+void write_values(const File& file, const Tensor& x) {
+  for (Index first = 0; first < x.size() * size_of(x.dtype());) {
+    const std::string piece = encode(x, first, piece_bytes);
+    write_bytes(file, piece);
+    first += std::ssize(piece);
+  }
 }
 
 }  // namespace pairgrad::io

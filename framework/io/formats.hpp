@@ -1,6 +1,7 @@
 #pragma once
 
 #include "pairgrad/framework/io/arrays.hpp"
+#include "pairgrad/framework/io/files.hpp"
 
 // The file formats behind arrays.hpp, between bytes and tensors.
 namespace pairgrad::io {
@@ -25,34 +26,27 @@ class Budget {
   Index left_;
 };
 
-/// Row-major values, which need no alignment. Throws unless `data` has exactly the size of the shape.
-Tensor decode(std::string_view data, Encoding encoding, const Shape& shape, Budget& budget);
-/// Row-major and little-endian.
-std::string encode(const Tensor& x);
+/// The row-major values in a range of `bytes`. Throws unless that has exactly the size of the shape.
+Tensor decode(const Bytes& bytes, Index first, Index end, Encoding encoding, const Shape& shape, Budget& budget);
+
+/// Up to `count` of a tensor's row-major, little-endian bytes, from `first` on. It gives a megabyte or so at most, and
+/// nothing past the end.
+std::string encode(const Tensor& x, Index first, Index count);
+void write_values(const File& file, const Tensor& x);
 
 std::uint64_t read_little_endian(std::string_view bytes);
 std::string little_endian(std::uint64_t value, int bytes);
 
 constexpr std::string_view npy_magic = "\x93NUMPY";
-Tensor parse_npy(std::string_view bytes, Budget& budget);
-std::string format_npy(const Tensor& x);
+Tensor parse_npy(const Bytes& bytes, Budget& budget);
+std::string npy_header(const Tensor& x);
 
-Arrays parse_npz(std::string_view bytes, const ReadOptions& options);
-std::string format_npz(const NamedTensors& tensors);
+Arrays parse_npz(const Bytes& bytes, const ReadOptions& options);
+void write_npz(const File& file, const NamedTensors& tensors, const Metadata& metadata);
 
-Arrays parse_safetensors(std::string_view bytes, const ReadOptions& options);
-std::string format_safetensors(const NamedTensors& tensors, const Metadata& metadata);
+Arrays parse_safetensors(const Bytes& bytes, const ReadOptions& options);
+void write_safetensors(const File& file, const NamedTensors& tensors, const Metadata& metadata);
 
 [[noreturn]] void refuse_pickle();
-
-/// Calls `work`, and puts `subject` before the message of any error.
-template <class Work>
-auto concerning(std::string_view subject, const Work& work) {
-  try {
-    return work();
-  } catch (const std::exception& error) {
-    fail("{}: {}", subject, error.what());
-  }
-}
 
 }  // namespace pairgrad::io

@@ -35,14 +35,15 @@ std::pair<Index, Index> range_of(const json& entry, Index data_size) {
 
 }  // namespace
 
-Arrays parse_safetensors(std::string_view bytes, const ReadOptions& options) {
-  const std::uint64_t header_size = read_little_endian(bytes.substr(0, 8));
-  require(header_size <= bytes.size() - 8, "its header claims {} bytes, more than the file holds: it is truncated",
-          header_size);
+Arrays parse_safetensors(const Bytes& bytes, const ReadOptions& options) {
+  const std::uint64_t header_size = read_little_endian(bytes.read(0, 8));
+  require(header_size <= static_cast<std::uint64_t>(bytes.size() - 8),
+          "its header claims {} bytes, more than the file holds: it is truncated", header_size);
   require(header_size <= longest_header, "its header of {} bytes is past the limit of {}", header_size, longest_header);
-  const json header = json::parse(bytes.substr(8, header_size), nullptr, false);
+  const Index start = 8 + static_cast<Index>(header_size);
+  const json header = json::parse(bytes.read(8, start - 8), nullptr, false);
   require(header.is_object(), "its safetensors header is damaged");
-  const std::string_view data = bytes.substr(8 + header_size);
+  const Index data_size = bytes.size() - start;
 
   Arrays arrays;
   Budget budget(options.most_bytes);
@@ -54,10 +55,10 @@ Arrays parse_safetensors(std::string_view bytes, const ReadOptions& options) {
         if (!entry.is_null()) entry.get_to(arrays.metadata);
         return;
       }
-      const auto [first, end] = *ranges.insert(range_of(entry, std::ssize(data)));
+      const auto [first, end] = *ranges.insert(range_of(entry, data_size));
       if (options.wanted && !options.wanted(item.key())) return;
       arrays.tensors[item.key()] =
-          decode(data.substr(first, end - first), encoding_of(entry["dtype"].get<std::string>()),
+          decode(bytes, start + first, start + end, encoding_of(entry["dtype"].get<std::string>()),
                  sizes_from_json(entry["shape"]), budget);
     });
   }
@@ -65,30 +66,31 @@ Arrays parse_safetensors(std::string_view bytes, const ReadOptions& options) {
   for (const auto& [first, end] : ranges) {
     require(first == std::exchange(covered, end), "its arrays overlap or leave a gap at byte {}", first);
   }
-  require(covered == std::ssize(data), "its arrays end at byte {}, but its data at {}", covered, data.size());
+  require(covered == data_size, "its arrays end at byte {}, but its data at {}", covered, data_size);
   return arrays;
 }
 
-std::string format_safetensors(const NamedTensors& tensors, const Metadata& metadata) {
+void write_safetensors(const File& file, const NamedTensors& tensors, const Metadata& metadata) {
   require(!tensors.contains(metadata_key), "the format reserves the name {}", metadata_key);
   json header = json::object();
   if (!metadata.empty()) header[metadata_key] = metadata;
-  std::string data;
+  std::vector<Tensor> in_order;
+  Index end = 0;
   // Widest first, which aligns every array.
   for (const auto& [dtype, type] :
        {std::pair{DType::float64, "F64"}, {DType::int64, "I64"}, {DType::float32, "F32"}, {DType::boolean, "BOOL"}}) {
     for (const auto& [name, x] : tensors) {
       if (x.dtype() != dtype) continue;
-      const std::size_t first = data.size();
-      data += encode(x);
-      header[name] = {{"dtype", type},
-                      {"shape", std::vector(x.shape().begin(), x.shape().end())},
-                      {"data_offsets", {first, data.size()}}};
+      const Index first = std::exchange(end, end + x.size() * size_of(dtype));
+      in_order.push_back(x);
+      header[name] = {
+          {"dtype", type}, {"shape", std::vector(x.shape().begin(), x.shape().end())}, {"data_offsets", {first, end}}};
     }
   }
   std::string text = header.dump();
   text.resize(divide_up(std::ssize(text), 8) * 8, ' ');
-  return little_endian(text.size(), 8) + text + data;
+  write_bytes(file, little_endian(text.size(), 8) + text);
+  for (const Tensor& x : in_order) write_values(file, x);
 }
 
 }  // namespace pairgrad::io

@@ -15,9 +15,16 @@ struct LoadOptions {
 /// A module's parameters and constants by path.
 NamedTensors weights_of(const Members& module);
 
-/// Gives them new values, converted to their float type. It is all or nothing: the error lists every path that is
-/// missing, unexpected or of another shape.
-void set_weights(const MutableMembers& module, const NamedTensors& weights, const LoadOptions& options = {});
+/// The module's settings, as the metadata of a file that has its weights under `part`.
+Metadata settings_as_metadata(const Members& module, const std::string& part = "");
+
+/// Gives them new values, converted to their float type. It is all or nothing: the error names the paths that are
+/// missing, unexpected or of another shape, and the settings in `metadata` that differ from the module's.
+void set_weights(const MutableMembers& module, const NamedTensors& weights, const LoadOptions& options = {},
+                 const Metadata& metadata = {});
+
+/// Whether `set_weights` would use the weights of this name.
+bool is_chosen(const std::string& name, const LoadOptions& options);
 
 /// The same, to and from a .safetensors or .npz file.
 void save_weights(const Members& module, const std::filesystem::path& path, const Metadata& metadata = {});

@@ -11,7 +11,8 @@ namespace pairgrad::kernels {
 namespace {
 
 constexpr Index query_block = 48;
-constexpr double masked_logit = -1e9;
+template <class T>
+constexpr T masked_logit = -std::numeric_limits<T>::infinity();
 
 // A weight this far below the largest adds nothing, and would breed slow denormal numbers in the products.
 template <class T>
@@ -74,8 +75,10 @@ struct Query {
   }
   V logit(V product, Index j, auto part) const {
     const V biased = xsimd::fma(product, scale, bias ? part.load(bias + j) : V(0));
-    return part.pad(unless_masked(biased, masked_logit, j, part), -std::numeric_limits<T>::infinity());
+    return part.pad(unless_masked(biased, masked_logit<T>, j, part), masked_logit<T>);
   }
+  // If no logit is above that of a masked key, all weigh the same. The maximum may have dropped a NaN.
+  static V even_weight(V logit, auto part) { return part.pad(choose(logit == V(masked_logit<T>), V(1), logit), 0); }
   V dropped(V weight, Index j, auto part) const { return dropout ? weight * part.load(dropout + j) : weight; }
 };
 
@@ -107,11 +110,18 @@ template <class T>
     T* row = scores.row(i);
     const V top(softmax.row(i)[0]);
     V total(0);
-    for_each_vector<T>(keys, [&](Index j, auto part) {
-      const V weight = exp_of_negative(whole.load(row + j) - top, negligible_logit<T>);
+    const auto store = [&](V weight, Index j, auto part) {
       total += weight;
       whole.store(row + j, query.dropped(weight, j, part));
-    });
+    };
+    if (softmax.row(i)[0] == masked_logit<T>) {
+      for_each_vector<T>(keys,
+                         [&](Index j, auto part) { store(query.even_weight(whole.load(row + j), part), j, part); });
+    } else {
+      for_each_vector<T>(keys, [&](Index j, auto part) {
+        store(exp_of_negative(whole.load(row + j) - top, negligible_logit<T>), j, part);
+      });
+    }
     softmax.row(i)[1] = 1 / first_lane(sum_of_lanes(total));
   }
 }
@@ -174,6 +184,13 @@ template <class T>
     const V top(block.softmax.row(i)[0]);
     const V share(block.softmax.row(i)[1]);
     const V mean(means[i]);
+    if (block.softmax.row(i)[0] == masked_logit<T>) {
+      for_each_vector<T>(keys, [&](Index j, auto part) {
+        whole.store(row + j, query.dropped(part.pad(share, 0), j, part));
+        whole.store(d_row + j, V(0));
+      });
+      continue;
+    }
     for_each_vector<T>(keys, [&](Index j, auto part) {
       const V weight = exp_of_negative(query.logit(whole.load(row + j), j, part) - top, negligible_logit<T>) * share;
       const V d_weight = query.dropped(whole.load(d_row + j), j, part);

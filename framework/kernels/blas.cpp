@@ -1,8 +1,14 @@
 #include "pairgrad/framework/kernels/blas.hpp"
 
+#include <dlfcn.h>
+
 #include <cassert>
 #include <complex>
 #include <limits>
+#include <mutex>
+
+#include "pairgrad/framework/kernels/machine.hpp"
+#include "pairgrad/framework/kernels/threads.hpp"
 
 // xtensor-blas's lower layer, which takes leading dimensions. Renamed so that user code shares no instantiation.
 #define cxxblas pairgrad_cxxblas  // NOLINT(readability-identifier-naming)
@@ -12,6 +18,8 @@
 
 extern "C" {
 void openblas_set_num_threads(int count);
+int openblas_get_num_threads();
+int openblas_get_parallel();
 char* openblas_get_corename();
 }
 
@@ -37,7 +45,50 @@ cxxblas::Transpose orientation(const Matrix<T>& x) {
   return is_row_major(x) ? cxxblas::NoTrans : cxxblas::Trans;
 }
 
+enum BlasBuild { serial, with_threads, with_openmp };
+
+// Holds OpenBLAS to one thread, since ours already fill the cores, and then gives the program its setting back.
+class OneBlasThread {
+ public:
+  OneBlasThread() {
+    if (set_openmp) {
+      own_before_ = get_openmp();
+      set_openmp(1);
+    } else if (const std::lock_guard lock(mutex); users++ == 0 && (shared_before = openblas_get_num_threads()) != 1) {
+      openblas_set_num_threads(1);
+    }
+  }
+  OneBlasThread(const OneBlasThread&) = delete;
+  OneBlasThread& operator=(const OneBlasThread&) = delete;
+  ~OneBlasThread() {
+    if (set_openmp) {
+      set_openmp(own_before_);
+    } else if (const std::lock_guard lock(mutex); --users == 0 && shared_before != 1) {
+      openblas_set_num_threads(shared_before);
+    }
+  }
+
+ private:
+  // A build with OpenMP follows the calling thread's own count.
+  template <class Function>
+  static Function* from_openmp(const char* name) {
+    return openblas_get_parallel() == with_openmp ? reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name)) : nullptr;
+  }
+
+  static inline auto* const get_openmp = from_openmp<int()>("omp_get_max_threads");
+  static inline auto* const set_openmp = from_openmp<void(int)>("omp_set_num_threads");
+  static inline std::mutex mutex;
+  static inline int users = 0;
+  static inline int shared_before = 1;
+  int own_before_ = 1;
+};
+
 }  // namespace
+
+bool blas_is_safe() {
+  constexpr Index buffer_bytes = Index{160} << 20;
+  return openblas_get_parallel() != serial && threads() <= 32 && address_space_left() > threads() * buffer_bytes;
+}
 
 template <class T>
 bool blas_accepts(const Matrix<T>& x) {
@@ -47,8 +98,7 @@ bool blas_accepts(const Matrix<T>& x) {
 
 template <class T>
 void blas_multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, bool add) {
-  // Our threads already fill the cores.
-  [[maybe_unused]] static const bool serial = (openblas_set_num_threads(1), true);
+  const OneBlasThread scope;
   cxxblas::gemm<int>(cxxblas::RowMajor, orientation(a), orientation(b), static_cast<int>(a.rows),
                      static_cast<int>(b.columns), static_cast<int>(a.columns), T(1), static_cast<const T*>(a.data),
                      leading_dimension(a), static_cast<const T*>(b.data), leading_dimension(b), T(add ? 1 : 0),

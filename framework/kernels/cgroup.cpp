@@ -17,10 +17,21 @@ void tighten(CgroupLimits& limits, const std::filesystem::path& group) {
   std::ifstream(group / "cpu.cfs_period_us") >> period;
   if (quota > 0 && period > 0) limits.cores = std::min(limits.cores, divide_up(quota, period));
 
-  Index memory = 0;
-  std::ifstream(group / "memory.max") >> memory;
-  std::ifstream(group / "memory.limit_in_bytes") >> memory;
-  if (memory > 0) limits.memory = std::min(limits.memory, memory);
+  for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+    Index memory = 0;
+    std::ifstream(group / name) >> memory;
+    if (memory > 0) limits.memory = std::min(limits.memory, memory);
+  }
+}
+
+// Version 1 may list the controllers in another order than their folder's name has them.
+std::filesystem::path folder_of(const std::string& controllers, const std::filesystem::path& mounts) {
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator(mounts, error)) {
+    const std::string name = entry.path().filename();
+    if (std::is_permutation(name.begin(), name.end(), controllers.begin(), controllers.end())) return entry;
+  }
+  return mounts / controllers;
 }
 
 }  // namespace
@@ -32,7 +43,7 @@ CgroupLimits cgroup_limits(const std::filesystem::path& root) {
   std::string controllers;
   std::string path;
   while (std::getline(groups, number, ':') && std::getline(groups, controllers, ':') && std::getline(groups, path)) {
-    std::filesystem::path group = root / "sys/fs/cgroup" / controllers;
+    std::filesystem::path group = folder_of(controllers, root / "sys/fs/cgroup");
     tighten(limits, group);
     for (const auto& part : std::filesystem::path(path).relative_path()) tighten(limits, group /= part);
   }

@@ -14,10 +14,27 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// While it lives, errors on its thread end with this place in the source.
+class CallSite {
+ public:
+  CallSite(const char* file, int line);
+  CallSite(const CallSite&) = delete;
+  CallSite& operator=(const CallSite&) = delete;
+  ~CallSite();
+
+  /// " (called at a.cpp:1, from b.cpp:2)", or nothing.
+  static std::string trail();
+
+ private:
+  const char* file_;
+  int line_;
+  mutable const CallSite* outer_;
+};
+
 /// Throws an Error with a message formatted by fmt.
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<const Args&...> message, const Args&... args) {
-  throw Error(fmt::format(message, args...));
+  throw Error(fmt::format(message, args...) + CallSite::trail());
 }
 
 /// Calls `fail` unless `holds`.

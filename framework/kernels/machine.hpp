@@ -11,6 +11,15 @@ int available_cores();
 /// The bytes of memory that this process may use, within its container's and its own limits.
 std::int64_t available_memory();
 
+namespace kernels {
+
+/// The bytes that this process has in memory, or 0 if the system does not tell.
+std::int64_t resident_memory();
+/// The bytes that it may still map, under `ulimit -v` and `ulimit -d`.
+std::int64_t address_space_left();
+
+}  // namespace kernels
+
 /// The vector instruction set that the kernels were built for.
 std::string instruction_set();
 

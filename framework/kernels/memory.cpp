@@ -9,8 +9,10 @@
 
 #include "pairgrad/framework/kernels/error.hpp"
 #include "pairgrad/framework/kernels/machine.hpp"
+#include "pairgrad/framework/kernels/shape.hpp"
 
 #ifdef __linux__
+#include <malloc.h>
 #include <sys/mman.h>
 #endif
 
@@ -68,13 +70,10 @@ struct FreeLists {
 
 std::byte* allocate_from_system(std::size_t bytes, [[maybe_unused]] std::size_t used_bytes) {
   const std::size_t alignment = bytes >= 4 * huge_page ? huge_page : cache_line;
-  // The system may promise more than it has, and kill the process when the promise is called in.
-  const bool may_fit = bytes < 1024 * mebibyte || bytes <= static_cast<std::size_t>(available_memory());
-  void* data = may_fit ? std::aligned_alloc(alignment, bytes) : nullptr;  // Each class is a multiple of its alignment.
-  require(data != nullptr, "out of memory: cannot allocate {} MiB", bytes / mebibyte);
+  void* data = std::aligned_alloc(alignment, bytes);  // Each class is a multiple of its alignment.
 #ifdef __linux__
   // A huge page that is only partly used would still be resident whole.
-  if (alignment == huge_page) madvise(data, used_bytes / huge_page * huge_page, MADV_HUGEPAGE);
+  if (data && alignment == huge_page) madvise(data, used_bytes / huge_page * huge_page, MADV_HUGEPAGE);
 #endif
   return static_cast<std::byte*>(data);
 }
@@ -90,7 +89,12 @@ class SharedPool {
       if (free_.has(fit)) return free_.pop(fit);
     }
     const std::size_t bytes = size_of_class(size_class);
-    const Block block{allocate_from_system(bytes, used_bytes), size_class};
+    Block block{nullptr, size_class};
+    for (const bool last_try : {false, true}) {
+      if (last_try) give_back();
+      if (has_room_for(bytes, used_bytes) && (block.data = allocate_from_system(bytes, used_bytes))) break;
+      if (last_try) refuse(used_bytes);
+    }
     held_ += bytes;
     peak_in_use_ = std::max(peak_in_use_, held_ - free_.bytes);
     shrink_to(peak_in_use_ + peak_in_use_ / 2);
@@ -115,6 +119,35 @@ class SharedPool {
   }
 
  private:
+  // The system may promise more than it has, and kill the process when the promise is called in.
+  bool has_room_for(std::size_t bytes, std::size_t used_bytes) {
+    constexpr Index margin = 16 * mebibyte;
+    if (kernels::address_space_left() < static_cast<Index>(bytes) + margin) return false;
+    unchecked_ += bytes;
+    if (unchecked_ < margin) return true;
+    unchecked_ = 0;
+    // A block is not resident until it is written, and may be a fifth larger than what it holds.
+    const Index in_use = std::max(kernels::resident_memory(), static_cast<Index>((held_ - free_.bytes) / 5 * 4));
+    if (in_use + static_cast<Index>(used_bytes) + 2 * margin <= available_memory()) return true;
+    unchecked_ = margin;
+    return false;
+  }
+
+  void give_back() {
+    shrink_to(0);
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+  }
+
+  [[noreturn]] void refuse(std::size_t bytes) const {
+    const auto in_mebibytes = [](auto count) { return static_cast<double>(count) / mebibyte; };
+    fail(
+        "out of memory: {:.3f} MiB more are needed beside the {:.0f} MiB that tensors hold, and this process may use "
+        "{:.0f} MiB in all; lower the length, the batch size or the channels, use recompute, or lower lean_above_bytes",
+        in_mebibytes(bytes), in_mebibytes(held_), in_mebibytes(available_memory()));
+  }
+
   void shrink_to(std::size_t bound) {
     for (int size_class = class_count - 1; size_class >= 0 && held_ > bound; --size_class) {
       while (held_ > bound && free_.has(size_class)) {
@@ -128,6 +161,7 @@ class SharedPool {
   FreeLists free_;
   std::size_t held_ = 0;
   std::size_t peak_in_use_ = 0;
+  std::size_t unchecked_ = 0;  // Taken from the system since its limits were last read
 };
 
 SharedPool& shared_pool() {

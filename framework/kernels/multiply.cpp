@@ -112,7 +112,7 @@ bool blas_is_faster(const Matrix<T>& a, const Matrix<T>& b) {
 
 template <class T>
 void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, const Matrix<T>& start) {
-  if (blas_is_faster(a, b) && blas_accepts(a) && blas_accepts(b) && blas_accepts(out)) {
+  if (blas_is_faster(a, b) && blas_accepts(a) && blas_accepts(b) && blas_accepts(out) && blas_is_safe()) {
     if (start.data && start.data != out.data) copy(start, out);
     return blas_multiply(a, b, out, start.data != nullptr);
   }

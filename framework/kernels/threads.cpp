@@ -94,7 +94,13 @@ class Workers {
   void offer(const std::shared_ptr<Job>& job) {
     {
       const std::lock_guard lock(mutex_);
-      for (; started_ < threads() - 1; ++started_) std::thread(&Workers::serve, this, started_).detach();
+      try {
+        for (; started_ < threads() - 1; ++started_) {
+          if (kernels::address_space_left() < Index{256} << 20) break;  // A stack, and an arena of malloc's
+          std::thread(&Workers::serve, this, started_).detach();
+        }
+      } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): those that there are do the same work
+      }
       newest_ = job;
     }
     ++offers_;

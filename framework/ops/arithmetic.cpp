@@ -69,8 +69,10 @@ auto winners_share(Beats beats) {
 
 template <class Forward, class Beats>
 Tensor extreme(const char* name, const Operand& left, const Operand& right, Forward forward, Beats beats) {
-  return binary<integers_too>(name, {name, left, right}, forward, {0b11}, with_both(winners_share(beats)),
-                              with_both([=](auto grad, auto a, auto b) { return winners_share(beats)(grad, b, a); }));
+  const Tensor result =
+      binary<integers_too>(name, {name, left, right}, forward, {0b11}, with_both(winners_share(beats)),
+                           with_both([=](auto grad, auto a, auto b) { return winners_share(beats)(grad, b, a); }));
+  return cast(result, std::max(left.least_dtype(), right.least_dtype()));
 }
 
 template <class Holds>
@@ -86,6 +88,17 @@ Tensor compare(const char* name, const Operand& left, const Operand& right, Hold
 constexpr auto power = [](auto base, auto exponent) {
   return kernels::lane_by_lane([](auto x, auto y) { return std::pow(x, y); }, base, exponent);
 };
+
+Index whole_power(Index base, Index exponent) {
+  require(exponent >= 0, "pow: an integer has no integer power {}; make the base or the exponent a float", exponent);
+  if (base >= -1 && base <= 1) return exponent == 0 ? 1 : exponent % 2 == 0 ? base * base : base;
+  Index result = 1;
+  for (Index i = 0; i < exponent; ++i) {
+    require(!__builtin_mul_overflow(result, base, &result),
+            "pow: {} to the power {} does not fit in int64; make the base or the exponent a float", base, exponent);
+  }
+  return result;
+}
 
 }  // namespace
 
@@ -115,6 +128,17 @@ Tensor operator/(const Operand& left, const Operand& right) {
 Tensor operator-(const Tensor& x) { return x * -1; }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
+  if (!is_float(base.least_dtype()) && !is_float(exponent.least_dtype())) {
+    const Operands operands("pow", base, exponent);
+    const auto forward = [](Call& call) {
+      const auto whole = []<class V>(V a, V b) {
+        if constexpr (std::is_integral_v<V>) return whole_power(a, b);
+        return a;
+      };
+      return map_result<integers_too>(call, whole, call[0], call[1]);
+    };
+    return compute(operate({"pow", element_wise, operands.shape, DType::int64, forward}, operands.tensors));
+  }
   return binary<false>(
       "pow", {"pow", base, exponent, DType::float32}, power, {0b11},
       with_both([]<class V>(V grad, V a, V b) { return choose(b == V(0), V(0), grad * b * power(a, b - V(1))); }),
@@ -136,8 +160,8 @@ Tensor maximum(const Operand& left, const Operand& right) {
 Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
   const std::vector<bool> crossed = (low > high).to_vector<bool>();
   require(std::find(crossed.begin(), crossed.end(), true) == crossed.end(), "clamp: low is above high");
-  // Not minimum and maximum, which would halve the gradient of a value that lies on a bound.
-  return where(x < low, low, where(x > high, high, x));
+  // Minimum and maximum alone would halve the gradient of a value that lies on a bound.
+  return where(x >= low && x <= high, x, minimum(maximum(x.traced({}), low), high));
 }
 
 Tensor where(const Tensor& condition, const Operand& yes, const Operand& no) {

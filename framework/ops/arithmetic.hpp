@@ -12,12 +12,13 @@ Tensor operator-(const Operand& left, const Operand& right);
 Tensor operator*(const Operand& left, const Operand& right);
 Tensor operator/(const Operand& left, const Operand& right);
 Tensor operator-(const Tensor& x);
+/// Integers give int64, and throw if the power is negative or does not fit.
 Tensor pow(const Operand& base, const Operand& exponent);
 
 /// NaN if either is. A tie shares the gradient evenly.
 Tensor minimum(const Operand& left, const Operand& right);
 Tensor maximum(const Operand& left, const Operand& right);
-/// `x`, held within [low, high].
+/// `x`, held within [low, high]. NaN if any of the three is.
 Tensor clamp(const Tensor& x, const Operand& low, const Operand& high);
 
 /// `yes` where the condition is not zero, else `no`.

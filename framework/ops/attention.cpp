@@ -2,6 +2,7 @@
 
 #include "pairgrad/framework/kernels/attention.hpp"
 #include "pairgrad/framework/operation.hpp"
+#include "pairgrad/framework/ops/arithmetic.hpp"
 #include "pairgrad/framework/ops/masks.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
 #include "pairgrad/framework/ops/types.hpp"
@@ -19,9 +20,18 @@ Array with_dense_rows(const Tensor& x) {
 // An optional argument with one value for each key.
 Tensor per_key(std::string_view name, const Tensor& x, const Shape& logits, DType dtype) {
   if (!x.defined()) return x;
-  require(broadcasts_to(x.shape(), logits), "attention: the {} {} does not broadcast to the logits {}", name, x.shape(),
-          logits);
+  require_same_axes("attention", name, x, logits);
   return broadcast_to(cast(x, dtype), broadcast_shapes("attention", x.shape(), logits.from(-1)));
+}
+
+Tensor visible_keys(const AttentionOptions& options, const Shape& logits, DType dtype) {
+  Tensor mask = checked_mask("attention", options.mask, logits, dtype);
+  if (!options.key_mask.defined()) return mask;
+  const bool for_all_heads = logits.rank() > 2 && options.key_mask.rank() != logits.rank() - 1;
+  Tensor keys =
+      checked_key_mask("attention", options.key_mask, logits.before(for_all_heads ? -3 : -2) + logits.from(-1), dtype);
+  while (keys.rank() < logits.rank()) keys = unsqueeze(keys, -2);
+  return mask.defined() ? mask * keys : keys;
 }
 
 kernels::AttentionInputs inputs_of(const Call& call) {
@@ -46,16 +56,16 @@ void attend_backward(const Array& grad, const Call& call, InputGradients& inputs
 
 }  // namespace
 
-Tensor attention(Tensor query, Tensor key, Tensor value, const Tensor& bias, const Tensor& mask,
-                 const Tensor& dropout) {
+Tensor attention(Tensor query, Tensor key, Tensor value, const AttentionOptions& options) {
   detail::require_one_float_type("attention", {&query, &key, &value});
   require(std::min({query.rank(), key.rank(), value.rank()}) >= 2 && query.shape()[-1] == key.shape()[-1] &&
               key.shape()[-2] == value.shape()[-2] && key.shape()[-2] > 0,
           "attention: query {}, key {} and value {} do not fit [..., Q, d], [..., K, d] and [..., K, e] with K > 0",
           query.shape(), key.shape(), value.shape());
-  require(!bias.defined() || is_float(bias.dtype()),
-          "attention: the bias is not a float tensor; a mask comes after it, as in attention(q, k, v, {{}}, mask)");
-  require(!is_tracked(dropout), "attention: the dropout factors get no gradient; pass them through stop_gradient");
+  require(!options.bias.defined() || is_float(options.bias.dtype()),
+          "attention: the bias is not a float tensor; give a mask as .mask or .key_mask");
+  require(!is_tracked(options.dropout),
+          "attention: the dropout factors get no gradient; pass them through stop_gradient");
   Shape leading;
   for (const Tensor* x : {&query, &key, &value})
     leading = broadcast_shapes("attention", leading, x->shape().before(-2));
@@ -74,9 +84,9 @@ Tensor attention(Tensor query, Tensor key, Tensor value, const Tensor& bias, con
                   .backward = attend_backward,
                   .depth = logits[-1],
                   .order = order},
-                 {query, key, value, per_key("bias", bias, logits, dtype),
-                  per_key("mask", checked_mask("attention", mask, logits, dtype), logits, dtype),
-                  per_key("dropout", dropout, logits, dtype)});
+                 {query, key, value, per_key("bias", options.bias, logits, dtype),
+                  per_key("mask", visible_keys(options, logits, dtype), logits, dtype),
+                  per_key("dropout", options.dropout, logits, dtype)});
 }
 
 }  // namespace pairgrad

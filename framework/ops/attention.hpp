@@ -1,15 +1,23 @@
 #pragma once
 
-#include "pairgrad/framework/tensor.hpp"
+#include "pairgrad/framework/arguments.hpp"
 
 namespace pairgrad {
 
+/// Optional, and given by name: `{.bias = b, .key_mask = m}`. A mask is 1 to keep and 0 to leave out.
+struct AttentionOptions {
+  struct GiveTheseByName {
+  } by_name{};
+  Tensor bias{};      ///< [..., H, Q, K], where any size may be 1
+  Tensor mask{};      ///< Likewise
+  Tensor key_mask{};  ///< [..., K], for all heads and queries
+  Tensor dropout{};   ///< As the bias. It comes from `dropout_mask`, and multiplies the weights after the softmax.
+};
+
 /// softmax(query · key / sqrt(d) + bias) · value, without ever holding all the logits.
 ///
-/// query [..., Q, d], key [..., K, d], value [..., K, e] -> [..., Q, e]; the leading axes, heads among them, broadcast.
-/// The rest are optional and broadcast to [..., Q, K]. Where `mask` is 0 the logit is replaced by -1e9, so a fully
-/// masked row attends uniformly. `dropout`, from `dropout_mask`, multiplies the weights after the softmax.
-Tensor attention(Tensor query, Tensor key, Tensor value, const Tensor& bias = {}, const Tensor& mask = {},
-                 const Tensor& dropout = {});
+/// query [..., H, Q, d], key [..., H, K, d], value [..., H, K, e] -> [..., H, Q, e]. The leading axes broadcast, and
+/// there need be no heads. A query whose keys are all masked, or biased by minus infinity, attends uniformly.
+Tensor attention(Tensor query, Tensor key, Tensor value, const AttentionOptions& options = {});
 
 }  // namespace pairgrad

@@ -39,10 +39,18 @@ Tensor full(const Shape& shape, double value, DType dtype) {
   return result;
 }
 
-Tensor arange(Index start, Index stop, Index step) {
+Tensor detail::whole_range(Index start, Index stop, Index step) {
   require(step != 0, "arange: the step must not be zero");
   const Index count = divide_up(std::max<Index>(0, step > 0 ? stop - start : start - stop), std::abs(step));
   return generate<Index>({count}, [&, i = Index{0}]() mutable { return start + step * i++; });
+}
+
+Tensor detail::real_range(double start, double stop, double step) {
+  const double count = std::ceil((stop - start) / step);
+  require(std::abs(count) < 0x1p62 && std::isfinite(step), "arange: there is no range from {} to {} in steps of {}",
+          start, stop, step);
+  return generate<float>({std::max<Index>(0, static_cast<Index>(count))},
+                         [&, i = 0.0]() mutable { return static_cast<float>(start + step * i++); });
 }
 
 Tensor randn(const Shape& shape, Rng& rng, DType dtype) {
@@ -58,7 +66,7 @@ Tensor rand(const Shape& shape, Rng& rng, DType dtype) {
   });
 }
 
-Tensor randint(const Shape& shape, Index count, Rng& rng) {
+Tensor randint(const Shape& shape, Count count, Rng& rng) {
   require(count > 0, "randint: the count must be positive, but is {}", count);
   return generate<Index>(shape, [&] { return rng.below(count); });
 }

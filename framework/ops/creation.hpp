@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "pairgrad/framework/arguments.hpp"
 #include "pairgrad/framework/rng.hpp"
 
 namespace pairgrad {
@@ -45,14 +46,26 @@ Tensor full(const Shape& shape, double value, DType dtype = DType::float32);
 inline Tensor zeros(const Shape& shape, DType dtype = DType::float32) { return full(shape, 0, dtype); }
 inline Tensor ones(const Shape& shape, DType dtype = DType::float32) { return full(shape, 1, dtype); }
 
-/// The int64 values start, start + step, ... short of `stop`.
-Tensor arange(Index start, Index stop, Index step = 1);
-inline Tensor arange(Index stop) { return arange(0, stop); }
+namespace detail {
+Tensor whole_range(Index start, Index stop, Index step);
+Tensor real_range(double start, double stop, double step);
+}  // namespace detail
+
+/// The values start, start + step, ... short of `stop`: int64, or float32 if an argument is a float.
+template <class Start, class Stop, class Step = int>
+Tensor arange(Start start, Stop stop, Step step = 1) {
+  if constexpr (std::is_floating_point_v<decltype(start + stop + step)>) {
+    return detail::real_range(start, stop, step);
+  } else {
+    return detail::whole_range(Count(start), Count(stop), Count(step));
+  }
+}
+Tensor arange(auto stop) { return arange(0, stop); }
 
 /// Standard normal, uniform in [0, 1), and int64 uniform in [0, count).
 Tensor randn(const Shape& shape, Rng& rng, DType dtype = DType::float32);
 Tensor rand(const Shape& shape, Rng& rng, DType dtype = DType::float32);
-Tensor randint(const Shape& shape, Index count, Rng& rng);
+Tensor randint(const Shape& shape, Count count, Rng& rng);
 
 /// With the shape and type of `x`.
 inline Tensor full_like(const Tensor& x, double value) { return full(x.shape(), value, x.dtype()); }

@@ -22,8 +22,9 @@ kernels::Array checked_result(std::string_view name, const Forward& forward, Ele
 }
 
 // On tiles, a false claim would give wrong numbers only at large sizes, so it is tried on a few values at every call.
-void check_claim(std::string_view name, const Forward& forward, std::size_t inputs, DType dtype) {
-  const auto outline = std::make_shared<Recording>(Recording::Kind::outline);
+// Returns one of the results.
+double check_claim(std::string_view name, const Forward& forward, std::size_t inputs, DType dtype) {
+  const auto outline = std::make_shared<Recording>(Recording::Kind::outline, Recording::current()->lineage());
   const Override recording(context().recording, outline);
   const Override unobserved(context().observer, nullptr);
   const AtOnce at_once;
@@ -39,6 +40,7 @@ void check_claim(std::string_view name, const Forward& forward, std::size_t inpu
   require(outline->imports().empty(),
           "{}: its function reads a parameter or a tracked tensor, which would get no gradient; make that an input",
           name);
+  return alone;
 }
 
 }  // namespace
@@ -53,14 +55,19 @@ Tensor elementwise(std::string_view name, std::vector<Tensor> inputs, Forward fo
     dtype = std::max(dtype, x.dtype());
   }
   for (Tensor& x : inputs) x = broadcast_to(cast(x, dtype), shape);
-  check_claim(name, forward, inputs.size(), dtype);
+  const double sample = check_claim(name, forward, inputs.size(), dtype);
   return operate({.name = std::string(name),
                   .axes = element_wise,
                   .shape = shape,
                   .dtype = dtype,
                   .forward =
-                      [name = std::string(name), forward = std::move(forward)](Call& call) {
+                      [=, name = std::string(name), forward = std::move(forward)](Call& call) {
                         const Override paused(context().recording, nullptr);
+                        if (call.shape.elements() > 1024) {
+                          require(!(std::abs(check_claim(name, forward, call.inputs.size(), dtype) - sample) > 0),
+                                  "{}: its function reads something that changed after the call; capture that by value",
+                                  name);
+                        }
                         return checked_result(name, forward, call.inputs);
                       },
                   .reads = {~0U},

@@ -4,6 +4,7 @@
 
 #include "pairgrad/framework/ops/arithmetic.hpp"
 #include "pairgrad/framework/ops/mapping.hpp"
+#include "pairgrad/framework/ops/masks.hpp"
 
 namespace pairgrad {
 namespace {
@@ -72,10 +73,10 @@ Tensor square(const Tensor& x) {
 }
 
 Tensor abs(const Tensor& x) {
-  if (!is_float(x.dtype())) return maximum(x, -x);
+  if (!is_float(x.dtype())) return cast(maximum(x, -x), x.dtype());
   return unary(
       "abs", x, Keeps::input, [](auto v) { return xsimd::abs(v); },
-      []<class V>(V grad, V v) { return choose(v == V(0), V(0), choose(v < V(0), -grad, grad)); });
+      []<class V>(V grad, V v) { return choose(v > V(0), grad, choose(v < V(0), -grad, V(0))); });
 }
 
 Tensor sigmoid(const Tensor& x) {
@@ -85,6 +86,7 @@ Tensor sigmoid(const Tensor& x) {
 }
 
 Tensor relu(const Tensor& x) {
+  if (!is_float(x.dtype())) return maximum(x, false);
   return unary(
       "relu", x, Keeps::output, []<class V>(V v) { return choose(v <= V(0), V(0), v); },
       []<class V>(V grad, V y) { return choose(y <= V(0), V(0), grad); });
@@ -116,8 +118,7 @@ Tensor gated(Tensor value, Tensor logits, const Tensor& mask) {
   require(value.shape() == logits.shape(), "gated: the value {} and the logits {} must have one shape", value.shape(),
           logits.shape());
   if (!mask.defined()) return value * sigmoid(logits);
-  require(broadcasts_to(mask.shape(), value.shape()), "gated: the mask {} does not broadcast to {}", mask.shape(),
-          value.shape());
+  require_same_axes("gated", "mask", mask, value.shape());
   return cast(mask, value.dtype()) * (value * sigmoid(logits));
 }
 

@@ -9,14 +9,13 @@ Tensor exp(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor sqrt(const Tensor& x);
 Tensor tanh(const Tensor& x);
-/// These two keep integers as integers.
+/// These three keep integers as integers.
 Tensor square(const Tensor& x);
 Tensor abs(const Tensor& x);
+Tensor relu(const Tensor& x);
 
 /// 1 / (1 + exp(-x))
 Tensor sigmoid(const Tensor& x);
-/// max(x, 0)
-Tensor relu(const Tensor& x);
 /// x sigmoid(x)
 Tensor silu(const Tensor& x);
 /// x times the normal distribution function, exactly, not by the tanh approximation.
@@ -25,7 +24,7 @@ Tensor gelu(const Tensor& x);
 Tensor softplus(const Tensor& x);
 
 /// mask * value * sigmoid(logits). `value` and `logits` have one shape and float type, and the optional mask
-/// broadcasts to that shape.
+/// has their rank.
 Tensor gated(Tensor value, Tensor logits, const Tensor& mask = {});
 
 }  // namespace pairgrad

@@ -16,7 +16,7 @@ Tensor column_less_row(std::string_view name, const Tensor& x) {
 
 }  // namespace
 
-Tensor gather(const Tensor& x, const Tensor& indices, int axis) {
+Tensor gather(const Tensor& x, const Tensor& indices, Axis axis) {
   axis = checked_axis("gather", x.shape(), axis);
   kernels::check_indices("gather", indices, x.shape()[axis]);
   const Shape shape = x.shape().before(axis) + indices.shape() + x.shape().from(axis + 1);
@@ -43,14 +43,14 @@ Tensor gather(const Tensor& x, const Tensor& indices, int axis) {
                  {x, indices});
 }
 
-Tensor one_hot(const Tensor& indices, Index classes, DType dtype) {
+Tensor one_hot(const Tensor& indices, Count classes, DType dtype) {
   require(classes > 0, "one_hot: there must be at least one class, not {}", classes);
   kernels::check_indices("one_hot", indices, classes);
   return cast(unsqueeze(indices, -1) == arange(classes), dtype);
 }
 
-Tensor triu(const Tensor& x, Index diagonal) { return where(column_less_row("triu", x) >= diagonal, x, false); }
+Tensor triu(const Tensor& x, Count diagonal) { return where(column_less_row("triu", x) >= Index{diagonal}, x, false); }
 
-Tensor tril(const Tensor& x, Index diagonal) { return where(column_less_row("tril", x) <= diagonal, x, false); }
+Tensor tril(const Tensor& x, Count diagonal) { return where(column_less_row("tril", x) <= Index{diagonal}, x, false); }
 
 }  // namespace pairgrad

@@ -21,7 +21,7 @@ Index total(const std::vector<Index>& sizes) { return std::accumulate(sizes.begi
 
 }  // namespace
 
-Tensor concatenate(const std::vector<Tensor>& parts, int axis) {
+Tensor concatenate(const std::vector<Tensor>& parts, Axis axis) {
   require(!parts.empty(), "concatenate: there is nothing to join");
   const Shape& first = parts[0].shape();
   axis = checked_axis("concatenate", first, axis);
@@ -58,7 +58,7 @@ Tensor concatenate(const std::vector<Tensor>& parts, int axis) {
                  promoted);
 }
 
-Tensor stack(const std::vector<Tensor>& parts, int axis) {
+Tensor stack(const std::vector<Tensor>& parts, Axis axis) {
   require(!parts.empty(), "stack: there is nothing to join");
   checked_axis("stack", parts[0].shape() + Shape{std::ssize(parts)}, axis);
   std::vector<Tensor> widened;
@@ -69,7 +69,7 @@ Tensor stack(const std::vector<Tensor>& parts, int axis) {
   return concatenate(widened, axis);
 }
 
-std::vector<Tensor> split(const Tensor& x, const std::vector<Index>& sizes, int axis) {
+std::vector<Tensor> split(const Tensor& x, const std::vector<Index>& sizes, Axis axis) {
   const Index length = x.shape()[checked_axis("split", x.shape(), axis)];
   const auto fits = [&](Index size) { return size >= 0 && size <= length; };
   if (!std::all_of(sizes.begin(), sizes.end(), fits) || total(sizes) != length) {
@@ -81,13 +81,13 @@ std::vector<Tensor> split(const Tensor& x, const std::vector<Index>& sizes, int 
   return parts;
 }
 
-std::vector<Tensor> chunk(const Tensor& x, Index count, int axis) {
+std::vector<Tensor> chunk(const Tensor& x, Count count, Axis axis) {
   const Index length = x.shape()[checked_axis("chunk", x.shape(), axis)];
   require(count > 0 && length % count == 0, "chunk: axis {} of {} has no {} equal parts", axis, x.shape(), count);
   return split(x, std::vector<Index>(count, length / count), axis);
 }
 
-Tensor pad(const Tensor& x, int axis, Index before, Index after, double value) {
+Tensor pad(const Tensor& x, Axis axis, Count before, Count after, double value) {
   checked_axis("pad", x.shape(), axis);
   require(before >= 0 && after >= 0, "pad: the widths must not be negative, but are {} and {}", before, after);
   const auto padding = [&](Index size) { return full(with_size(x.shape(), axis, size), value, x.dtype()); };

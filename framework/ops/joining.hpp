@@ -2,19 +2,19 @@
 
 #include <vector>
 
-#include "pairgrad/framework/tensor.hpp"
+#include "pairgrad/framework/arguments.hpp"
 
 namespace pairgrad {
 
 /// Joins tensors that agree on every other axis. Types promote.
-Tensor concatenate(const std::vector<Tensor>& parts, int axis = 0);
+Tensor concatenate(const std::vector<Tensor>& parts, Axis axis = 0);
 /// Joins tensors of one shape along a new axis.
-Tensor stack(const std::vector<Tensor>& parts, int axis = 0);
+Tensor stack(const std::vector<Tensor>& parts, Axis axis = 0);
 /// Views with the given sizes along an axis, which they must fill.
-std::vector<Tensor> split(const Tensor& x, const std::vector<Index>& sizes, int axis = 0);
+std::vector<Tensor> split(const Tensor& x, const std::vector<Index>& sizes, Axis axis = 0);
 /// `count` views of equal size.
-std::vector<Tensor> chunk(const Tensor& x, Index count, int axis = 0);
+std::vector<Tensor> chunk(const Tensor& x, Count count, Axis axis = 0);
 /// Lengthens an axis at both ends.
-Tensor pad(const Tensor& x, int axis, Index before, Index after, double value = 0);
+Tensor pad(const Tensor& x, Axis axis, Count before, Count after, double value = 0);
 
 }  // namespace pairgrad

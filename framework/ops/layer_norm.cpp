@@ -7,7 +7,8 @@
 
 namespace pairgrad {
 
-Tensor layer_norm(Tensor x, Tensor scale, Tensor offset, double epsilon) {
+Tensor layer_norm(const Input& input, Tensor scale, Tensor offset, double epsilon) {
+  Tensor x = input;
   detail::require_one_float_type("layer_norm", {&x, &scale, &offset});
   require(x.rank() > 0 && x.shape()[-1] > 0, "layer_norm: shape {} has no channels to normalise", x.shape());
   require(epsilon >= 0, "layer_norm: epsilon must not be negative, but is {}", epsilon);

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "pairgrad/framework/tensor.hpp"
+#include "pairgrad/framework/arguments.hpp"
 
 namespace pairgrad {
 
-/// Brings x [..., c] to mean 0 and variance 1 along its last axis, then applies the optional scale and offset [c].
-Tensor layer_norm(Tensor x, Tensor scale = {}, Tensor offset = {}, double epsilon = 1e-5);
+/// Brings input [..., c] to mean 0 and variance 1 along its last axis, then applies the optional scale and offset [c].
+Tensor layer_norm(const Input& input, Tensor scale = {}, Tensor offset = {}, double epsilon = 1e-5);
 
 }  // namespace pairgrad

@@ -7,6 +7,7 @@
 #include "pairgrad/framework/ops/creation.hpp"
 #include "pairgrad/framework/ops/functions.hpp"
 #include "pairgrad/framework/ops/mapping.hpp"
+#include "pairgrad/framework/ops/masks.hpp"
 #include "pairgrad/framework/ops/reductions.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
 
@@ -21,8 +22,7 @@ class Weighting {
   Weighting(std::string_view name, const Shape& entries, const Tensor& targets, const Tensor& mask) : mask_(mask) {
     require(targets.shape() == entries, "{}: the targets are {}, but must be {}", name, targets.shape(), entries);
     if (!mask.defined()) return;
-    require(broadcasts_to(mask.shape(), entries), "{}: the mask {} does not broadcast to {}", name, mask.shape(),
-            entries);
+    require_same_axes(name, "mask", mask, entries);
     require(sum(mask < 0).item() == 0, "{}: the mask holds a negative weight", name);
   }
 
@@ -81,10 +81,13 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& m
 
 Tensor binary_cross_entropy(const Tensor& logits, const Tensor& targets, const Tensor& mask) {
   const Weighting weighting("binary_cross_entropy", logits.shape(), targets, mask);
-  const Tensor x = weighting.cleared(logits);
   const Tensor p = weighting.cleared(targets);
   require(sum(p < 0 || p > 1).item() == 0, "binary_cross_entropy: a target lies outside [0, 1]");
-  return weighting.mean_of(p * softplus(-x) + (1 - p) * softplus(x));
+  // A certain and right answer costs nothing, where the formula gives zero times infinity.
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const Tensor certain = (p == 0 && logits == -infinity) || (p == 1 && logits == infinity);
+  const Tensor x = weighting.cleared(where(certain, 0, logits));
+  return weighting.mean_of(where(certain, 0, p * softplus(-x) + (1 - p) * softplus(x)));
 }
 
 Tensor squared_error(const Tensor& predictions, const Tensor& targets, const Tensor& mask) {

@@ -4,6 +4,7 @@
 #include "pairgrad/framework/operation.hpp"
 #include "pairgrad/framework/ops/arithmetic.hpp"
 #include "pairgrad/framework/ops/creation.hpp"
+#include "pairgrad/framework/ops/functions.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
 
 namespace pairgrad {
@@ -13,15 +14,35 @@ void check_rate(double rate) { require(rate >= 0 && rate < 1, "dropout: the rate
 
 }  // namespace
 
+void require_same_axes(std::string_view operation, std::string_view name, const Tensor& x, const Shape& shape) {
+  require(x.rank() == shape.rank() || x.rank() == 0,
+          "{0}: the {1} {2} must have the {3} axes of {4}; use unsqueeze to give it size 1 along those that it is the "
+          "same for",
+          operation, name, x.shape(), shape.rank(), shape);
+  require(broadcasts_to(x.shape(), shape), "{}: the {} {} does not broadcast to {}", operation, name, x.shape(), shape);
+}
+
 Tensor checked_mask(std::string_view operation, const Tensor& mask, const Shape& shape, DType dtype) {
   if (!mask.defined()) return mask;
-  require(broadcasts_to(mask.shape(), shape), "{}: the mask {} does not broadcast to {}", operation, mask.shape(),
-          shape);
+  require_same_axes(operation, "mask", mask, shape);
   for (const double value : mask.dtype() == DType::boolean ? std::vector<double>{} : mask.to_vector()) {
     require(value == 0 || value == 1, "{}: a mask holds 1 to keep and 0 to leave out, but this one holds {}", operation,
             value);
   }
   return cast(mask.traced({}), dtype);
+}
+
+Tensor checked_key_mask(std::string_view operation, const Tensor& mask, const Shape& shape, DType dtype) {
+  if (!mask.defined()) return mask;
+  require(mask.rank() > 0 && mask.shape()[-1] == shape[-1], "{}: the mask of keys must be {}, but is {}", operation,
+          shape, mask.shape());
+  Shape full = mask.shape();
+  while (mask.rank() == 1 && full.rank() < shape.rank()) full = Shape{1} + full;
+  return checked_mask(operation, reshape(mask.traced({}), full), shape, dtype);
+}
+
+Tensor with_tame_padding(const Tensor& x, const Tensor& mask) {
+  return mask.defined() ? where(unsqueeze(mask, -1) || abs(x.traced({})) < 1e6, x, 0) : x;
 }
 
 Tensor dropout_mask(const Shape& shape, double rate, Rng& rng, DType dtype) {

@@ -6,9 +6,20 @@
 
 namespace pairgrad {
 
+/// Throws unless `x` broadcasts to `shape` and has its rank, or none. With fewer axes it could lie along the wrong
+/// ones.
+void require_same_axes(std::string_view operation, std::string_view name, const Tensor& x, const Shape& shape);
+
 /// `mask` as constant zeros and ones of type `dtype`; an omitted mask stays omitted.
-/// Throws, naming `operation`, if it holds anything else or does not broadcast to `shape`.
+/// Throws, naming `operation`, if it holds anything else or lacks the axes of `shape`.
 Tensor checked_mask(std::string_view operation, const Tensor& mask, const Shape& shape, DType dtype);
+
+/// The same for a mask of positions [..., K], which may also be one [K] for all.
+Tensor checked_key_mask(std::string_view operation, const Tensor& mask, const Shape& shape, DType dtype);
+
+/// x [..., K, channels], with zeros for the values that could overflow at the positions that `mask` [..., K] leaves
+/// out.
+Tensor with_tame_padding(const Tensor& x, const Tensor& mask);
 
 /// Random factors: 0 with probability `rate`, else 1 / (1 - rate).
 Tensor dropout_mask(const Shape& shape, double rate, Rng& rng, DType dtype = DType::float32);

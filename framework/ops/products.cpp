@@ -31,7 +31,8 @@ Array product_in_order_of(const Array& like, const Array& a, const Array& b) {
 
 }  // namespace
 
-Tensor linear(Tensor x, Tensor weights, Tensor bias, int in_axes) {
+Tensor linear(const Input& input, Tensor weights, Tensor bias, int in_axes) {
+  Tensor x = input;
   detail::require_one_float_type("linear", {&x, &weights, &bias});
   require(in_axes > 0 && in_axes <= std::min(x.rank(), weights.rank()) &&
               x.shape().from(-in_axes) == weights.shape().before(in_axes),
@@ -69,7 +70,8 @@ Tensor linear(Tensor x, Tensor weights, Tensor bias, int in_axes) {
                  {x, weights, bias});
 }
 
-Tensor matmul(Tensor a, Tensor b) {
+Tensor matmul(const Input& input, Tensor b) {
+  Tensor a = input;
   detail::require_one_float_type("matmul", {&a, &b});
   require(a.rank() > 0 && b.rank() > 0 && a.shape()[-1] == b.shape()[b.rank() == 1 ? 0 : -2],
           "matmul: shapes {} and {} do not fit [..., m, k] and [..., k, n]", a.shape(), b.shape());

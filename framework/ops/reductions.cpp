@@ -84,7 +84,7 @@ Tensor softmax_along(const char* name, const Tensor& logits, int axis, bool take
 
 }  // namespace
 
-Tensor sum(const Tensor& input, const Over& over, bool keep_axes) {
+Tensor sum(const Tensor& input, const Over& over, Flag keep_axes) {
   const Tensor x = countable(input);
   const Reduction reduction("sum", x.shape(), over, keep_axes);
   const Axes& axes = reduction.axes;
@@ -95,20 +95,20 @@ Tensor sum(const Tensor& input, const Over& over, bool keep_axes) {
   return operate({"sum", reduction.summed_axes, reduction.result, x.dtype(), forward, {}, backward}, {x});
 }
 
-Tensor mean(const Tensor& x, const Over& over, bool keep_axes) {
+Tensor mean(const Tensor& x, const Over& over, Flag keep_axes) {
   const Index count = Reduction("mean", x.shape(), over, keep_axes).count;
   return sum(x, over, keep_axes) / count;
 }
 
-Tensor max(const Tensor& x, const Over& over, bool keep_axes) {
+Tensor max(const Tensor& x, const Over& over, Flag keep_axes) {
   return cast(largest("max", x, over, keep_axes), x.dtype());
 }
 
-Tensor min(const Tensor& x, const Over& over, bool keep_axes) {
+Tensor min(const Tensor& x, const Over& over, Flag keep_axes) {
   return cast(-largest("min", -x, over, keep_axes), x.dtype());
 }
 
-Tensor argmax(const Tensor& x, int axis) {
+Tensor argmax(const Tensor& x, Axis axis) {
   const Tensor values = x.traced({});
   const Tensor is_nan = values != values;  // NOLINT(misc-redundant-expression)
   const Tensor is_top = values == largest("argmax", values, axis, true) || is_nan;
@@ -116,8 +116,8 @@ Tensor argmax(const Tensor& x, int axis) {
   return min(transpose(where(transpose(is_top, axis, -1), arange(count), count), axis, -1), axis);
 }
 
-Tensor softmax(const Tensor& logits, int axis) { return softmax_along("softmax", logits, axis, false); }
+Tensor softmax(const Tensor& logits, Axis axis) { return softmax_along("softmax", logits, axis, false); }
 
-Tensor log_softmax(const Tensor& logits, int axis) { return softmax_along("log_softmax", logits, axis, true); }
+Tensor log_softmax(const Tensor& logits, Axis axis) { return softmax_along("log_softmax", logits, axis, true); }
 
 }  // namespace pairgrad

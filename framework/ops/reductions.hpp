@@ -2,14 +2,15 @@
 
 #include <optional>
 
-#include "pairgrad/framework/tensor.hpp"
+#include "pairgrad/framework/arguments.hpp"
 
 namespace pairgrad {
 
 /// Which axes to reduce: one (`-1`), several (`{0, 2}`), or all if none is given.
 struct Over {
   Over() = default;
-  Over(int axis) : axes(Axes{axis}) {}
+  template <std::convertible_to<int> Number>
+  Over(Number axis) : axes(Axes{Axis(axis)}) {}
   Over(std::initializer_list<Index> list) : axes(list) {}
   Over(const Axes& list) : axes(list) {}
 
@@ -17,17 +18,17 @@ struct Over {
 };
 
 /// The reduced axes are dropped, or kept with size 1. The sum of bools is int64, and the mean of integers float32.
-Tensor sum(const Tensor& input, const Over& over = {}, bool keep_axes = false);
-Tensor mean(const Tensor& x, const Over& over = {}, bool keep_axes = false);
+Tensor sum(const Tensor& input, const Over& over = {}, Flag keep_axes = false);
+Tensor mean(const Tensor& x, const Over& over = {}, Flag keep_axes = false);
 /// NaN if any value is. Ties share the gradient evenly.
-Tensor max(const Tensor& x, const Over& over = {}, bool keep_axes = false);
-Tensor min(const Tensor& x, const Over& over = {}, bool keep_axes = false);
+Tensor max(const Tensor& x, const Over& over = {}, Flag keep_axes = false);
+Tensor min(const Tensor& x, const Over& over = {}, Flag keep_axes = false);
 
 /// The int64 position of the first largest value, or of the first NaN, along an axis, which is dropped.
-Tensor argmax(const Tensor& x, int axis = -1);
+Tensor argmax(const Tensor& x, Axis axis = -1);
 
 /// exp(logits) / sum(exp(logits)) along an axis, and its logarithm, in the same shape.
-Tensor softmax(const Tensor& logits, int axis = -1);
-Tensor log_softmax(const Tensor& logits, int axis = -1);
+Tensor softmax(const Tensor& logits, Axis axis = -1);
+Tensor log_softmax(const Tensor& logits, Axis axis = -1);
 
 }  // namespace pairgrad

@@ -72,7 +72,7 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
               [](const Array& grad, InputGradients& inputs) { return kernels::reshape(grad, inputs.shape(0)); });
 }
 
-Tensor transpose(const Tensor& x, int first, int second) {
+Tensor transpose(const Tensor& x, Axis first, Axis second) {
   first = checked_axis("transpose", x.shape(), first);
   second = checked_axis("transpose", x.shape(), second);
   Shape shape = x.shape();
@@ -104,13 +104,13 @@ Tensor permute(const Tensor& x, const Axes& order) {
       [=](const Array& grad, InputGradients& /*inputs*/) { return kernels::permute(grad, kernels::inverse(axes)); });
 }
 
-Tensor unsqueeze(const Tensor& x, int axis) {
+Tensor unsqueeze(const Tensor& x, Axis axis) {
   require(axis >= -x.rank() - 1 && axis <= x.rank(), "unsqueeze: shape {} cannot get an axis {}", x.shape(), axis);
-  if (axis < 0) axis += x.rank() + 1;
+  if (axis < 0) axis = axis + x.rank() + 1;
   return reshape(x, x.shape().before(axis) + Shape{1} + x.shape().from(axis));
 }
 
-Tensor squeeze(const Tensor& x, int axis) {
+Tensor squeeze(const Tensor& x, Axis axis) {
   axis = checked_axis("squeeze", x.shape(), axis);
   require(x.shape()[axis] == 1, "squeeze: axis {} of {} does not have size 1", axis, x.shape());
   return reshape(x, without(x.shape(), axis));
@@ -124,11 +124,12 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
               [](const Array& grad, InputGradients& inputs) { return kernels::sum_to(grad, inputs.shape(0)); });
 }
 
-Tensor slice(const Tensor& x, int axis, Index start, std::optional<Index> stop, Index step) {
+Tensor slice(const Tensor& x, Axis axis, Count start, std::optional<Count> stop, Count step) {
   axis = checked_axis("slice", x.shape(), axis);
   const Index size = x.shape()[axis];
-  const Index first = start < 0 ? start + size : start;
-  const Index end = stop.value_or(size) < 0 ? stop.value_or(size) + size : stop.value_or(size);
+  const auto from_front = [size](Index position) { return position < 0 ? position + size : position; };
+  const Index first = from_front(start);
+  const Index end = from_front(stop.value_or(size));
   require(0 <= first && first <= end && end <= size, "slice: {} to {} is not a range within axis {} of {}", start,
           stop.value_or(size), axis, x.shape());
   require(step > 0, "slice: the step must be positive, but is {}", step);
@@ -139,7 +140,7 @@ Tensor slice(const Tensor& x, int axis, Index start, std::optional<Index> stop, 
                       [=](const Array& whole) { return kernels::slice(whole, axis, first, count, step); });
 }
 
-Tensor select(const Tensor& x, int axis, Index position) {
+Tensor select(const Tensor& x, Axis axis, Count position) {
   const Index size = x.shape()[checked_axis("select", x.shape(), axis)];
   require(position >= -size && position < size, "select: position {} is outside axis {} of {}", position, axis,
           x.shape());
@@ -147,7 +148,7 @@ Tensor select(const Tensor& x, int axis, Index position) {
   return squeeze(slice(x, axis, first, first + 1), axis);
 }
 
-Tensor diagonal(const Tensor& x, int first, int second) {
+Tensor diagonal(const Tensor& x, Axis first, Axis second) {
   first = checked_axis("diagonal", x.shape(), first);
   second = checked_axis("diagonal", x.shape(), second);
   require(first != second && x.shape()[first] == x.shape()[second],

@@ -18,7 +18,11 @@ Tensor cast(const Tensor& x, DType dtype) {
                  {x});
 }
 
-Tensor stop_gradient(const Tensor& x) { return x.traced({}); }
+Tensor stop_gradient(const Tensor& x) {
+  Tensor constant = x.traced({});
+  Observer::tell(&Observer::stopping, constant);
+  return constant;
+}
 
 Tensor Operand::as(DType dtype) const {
   return is_number_ ? Tensor(kernels::cast(tensor_, detail::widened(dtype))) : cast(tensor_, dtype);

@@ -26,6 +26,11 @@ Words operator+(Words first, const Words& second) {
 
 fs::path structure(const std::string& name) { return test_data() / "structures" / name; }
 
+std::vector<Chain> read_structure(const fs::path& path) {
+  Notes notes;
+  return ::read_structure(path, notes);
+}
+
 // A chain of CA atoms along a helix, whose radius varies with `variant`.
 std::string helix(int residues, int variant = 0, char chain = 'A') {
   std::string text;
@@ -182,7 +187,7 @@ TEST_CASE("eval and predict agree with each other, and a contact map gives what 
 
   const auto predict_map = [&](const Tensor& map, const std::string& out = "from map") {
     pg::save_array(project / "map.npy", map);
-    return run({"predict", project / "run", project / "map.npy", "--out", project / out});
+    return run({"predict", project / "run", project / "map.npy", "--out", project / out, "--overwrite"});
   };
   for (const Tensor& map : {distances < 8, 1.0 * (distances < 8 && distances > 0)}) {
     CHECK(predict_map(map).status == 0);
@@ -191,6 +196,17 @@ TEST_CASE("eval and predict agree with each other, and a contact map gives what 
   check_refused(predict_map(distances), "only 0 and 1");
   check_refused(predict_map(pg::triu(distances < 8)), "symmetric");
   check_refused(predict_map(pg::ones({2, 3})), "N x N");
+  const Tensor apart = pg::abs(pg::unsqueeze(pg::arange(16), 1) - pg::arange(16));
+  check_refused(predict_map(distances < 8 && apart >= 6), "near in the sequence");
+  check_refused(predict_map(distances < 8 && apart >= 3), "near in the sequence");
+  check_refused(predict_map(distances >= 8), "inverted");
+  check_refused(predict_map(pg::pad(pg::pad(distances < 8, 0, 0, 3), 1, 0, 3)),
+                "3 row(s) of the contact map are empty");
+  pg::save_arrays(project / "map.npz", {{"contacts", distances < 8}, {"sequence", pg::arange(16)}});
+  const Words from_npz{"predict", project / "run", project / "map.npz", "--out", project / "from npz"};
+  CHECK(run(from_npz).status == 0);
+  CHECK(same_bits(pg::load_array(project / "from npz.npy"), predicted));
+  check_refused(run(from_npz), "from npz.npy is there already; give --overwrite");
   check_refused(predict_map(distances < 8, "map"), "overwrite the input");
 
   pg::replace_file(project / "three.pdb", helix(12, 0, 'A') + helix(13, 0, 'a') + helix(14, 0, '/'));
@@ -215,11 +231,11 @@ TEST_CASE("a bad option, or a size that cannot fit, gets one line that names it"
     check_refused(run(train + bad), bad[0]);
   }
   check_refused(run(train + Words{"--channels", "65536", "--blocks", "1000"}), "GiB of memory, but there are");
-  pg::replace_file(project / "long.pdb", helix(9999));
-  check_refused(run(train + Words{"--validate", project / "long.pdb", "--channels", "1024"}),
-                "long.pdb chain A, of 9999 residues, would need about");
+  fs::create_directory(project / "mine");
+  pg::replace_file(project / "mine/picture.png", "mine");
+  check_refused(run(project.train("mine")), "picture.png is there already");
   check_refused(run({"train", "--data", project / "absent", "--out", project / "run"}), "No such file");
-  check_refused(run({"train", "--data", project / "data é", "--out", project / "long.pdb/run"}),
+  check_refused(run({"train", "--data", project / "data é", "--out", project / "mine/picture.png/run"}),
                 "cannot make the folder");
   check_refused(project.resume("run"), "no checkpoint");
   check_refused(run({"eval", project / "run", project / "data é"}), "holds no weights");
@@ -273,6 +289,89 @@ TEST_CASE("fifty runs killed at random moments each resume to the unbroken run's
     CHECK(project.same_runs("killed", "unbroken"));
     CHECK(std::distance(fs::directory_iterator(project / "killed"), {}) == 5);
   }
+}
+
+TEST_CASE("chains are the same whichever program wrote them, with or without TER") {
+  const TemporaryFolder folder;
+  const std::vector<Point> plain = read_structure(structure("chains/plain.pdb")).at(0).points;
+  for (const fs::directory_entry& entry : fs::directory_iterator(structure("chains"))) {
+    const std::string name = entry.path().filename();
+    INFO(name);
+    pg::replace_file(folder / name, std::regex_replace(read_text(entry), std::regex("TER.*\n"), ""));
+    for (const fs::path& file : {entry.path(), folder / name}) {
+      if (name == "overflowed_coordinate.pdb") {
+        CHECK_MENTIONS(run({"inspect", file}).err, "residue 10 (ALA, chain A)");
+        continue;
+      }
+      const std::vector<Chain> chains = read_structure(file);
+      const bool has_two = name == "one_name_twice.pdb" || name == "segments.pdb" || name == "unnamed_chains.pdb";
+      REQUIRE(chains.size() == (has_two ? 2 : 1));
+      for (const Chain& chain : chains) CHECK(chain.points.size() == (has_two ? 10 : 20));
+      if (!has_two && name != "ter_at_a_gap.pdb") CHECK(chains[0].points == plain);
+    }
+  }
+  CHECK_MENTIONS(run({"inspect", structure("chains/free_amino_acids.pdb")}).err, "left out 3 amino acid(s)");
+  CHECK_MENTIONS(run({"inspect", structure("awkward.cif")}).err, "left out the models after the first");
+
+  const std::string text = read_text(structure("chains/plain.pdb"));
+  for (const std::string name : {"HIE A", "HISDA"}) {
+    pg::replace_file(folder / "renamed.pdb", std::regex_replace(text, std::regex("ALA A(   [135])"), name + "$1"));
+    const std::vector<Chain> chains = read_structure(folder / "renamed.pdb");
+    CHECK((chains.size() == 1 && chains[0].name == "A" && chains[0].points == plain));
+  }
+}
+
+TEST_CASE("eval scores an unfinished run's newest weights, and says that it is unfinished") {
+  const Project project;
+  const Process first = start(project.train("run", 100'000));
+  wait_for(project / "run/weights.safetensors");
+  first.send(SIGINT);
+  first.finish();
+  const std::string older = read_text(project / "run/weights.safetensors");
+  const Process second = start({"train", "--resume", "--out", project / "run"});
+  for (int tries = 0; tries < 3000 && read_text(project / "run/weights.safetensors") == older; ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  second.send(SIGKILL);
+  second.finish();
+  const Words eval{"eval", project / "run", project / "data é", "--json"};
+  const Outcome newest = run(eval);
+  CHECK_MENTIONS(newest.err, "is unfinished");
+  pg::replace_file(project / "run/weights.safetensors", older);
+  CHECK(run(eval).out == newest.out);
+}
+
+TEST_CASE("a full standard output is an error, and a chain too long for the memory is cropped or skipped by name") {
+  const Project project;
+  const auto in_shell = [](const char* script, const Words& words) {
+    return Process(Words{"/bin/sh", "-c", script, PAIRGRAD_DISTOGRAM} + words).finish();
+  };
+  check_refused(in_shell(R"("$0" "$@" >/dev/full)", {"inspect", project / "data é"}), "standard output");
+
+  for (const char* name : {"data é/00.pdb", "data é/long.pdb"}) pg::replace_file(project / name, helix(9999));
+  const char* limited = R"(ulimit -m 400000; "$0" "$@")";
+  const Outcome trained = in_shell(limited, project.train("run", 2));
+  CHECK(trained.status == 0);
+  CHECK_MENTIONS(trained.err, "00.pdb chain A is cropped from 9999");
+  CHECK_MENTIONS(trained.err, "long.pdb chain A is cropped from 9999");
+  const Outcome scored = in_shell(limited, {"eval", project / "run", project / "data é", "--json"});
+  CHECK_MENTIONS(scored.err, "skipped: long.pdb chain A, of 9999 residues, would need about");
+  CHECK_MENTIONS(scored.out, R"("chains": 4, "skipped": 2)");
+}
+
+TEST_CASE("a run folder that 0.1.0 left unfinished is scored, and resumes to an unbroken run's weights") {
+  const Project project;
+  fs::copy(test_data() / "run-0.1.0", project / "old");
+  const auto error_in = [&](const char* name) {
+    return nlohmann::json::parse(run({"eval", project / name, project / "data é", "--json"}).out)["mae"].get<double>();
+  };
+  const double before = error_in("old");
+  CHECK(run({"train", "--resume", "--out", project / "old", "--data", project / "data é"}).status == 0);
+  Words unbroken = project.train("new");
+  *(std::find(unbroken.begin(), unbroken.end(), "--channels") + 1) = "4";
+  REQUIRE(run(unbroken).status == 0);
+  CHECK(error_in("old") < before);
+  CHECK(error_in("old") == doctest::Approx(error_in("new")).epsilon(1e-3));
 }
 
 TEST_SUITE_END();

@@ -50,12 +50,14 @@ TEST_CASE("unusual numbers and headers load exactly") {
   CHECK(deviation(pg::parse_arrays(npy("'<f2'", "(4L,)", halves))["array"] * 0x1p24,
                   pg::tensor({1.0, 65504 * 0x1p24, -infinity, not_a_number})) == 0);
   CHECK(pg::parse_arrays(npy("'<f2'", "(4,)", halves))["array"].at({0}) == 0x1p-24);
+  CHECK(pg::parse_arrays(npy("'<V2'", "()", "\x20\xc0"))["array"].item() == -2.5);
   CHECK(pg::parse_arrays(npy("'>u2'", "()", "\xff\x01"))["array"].item() == 0xff01);
   CHECK(pg::parse_arrays(npy("'>i2'", "()", "\xff\x01"))["array"].item() == -255);
   CHECK(same_bits(pg::parse_arrays(npy("'|b1'", "()", "\x02"))["array"], pg::tensor(true)));
   const std::string unaligned =
       R"({"b":{"dtype":"U8","shape":[],"data_offsets":[0,1]},"f":{"dtype":"F64","shape":[1],"data_offsets":[1,9]}})";
-  CHECK(pg::parse_arrays(safetensors(unaligned, "\x07" + pg::io::encode(pg::tensor({0.1}, DType::float64))))["f"]
+  CHECK(pg::parse_arrays(
+            safetensors(unaligned, "\x07" + pg::io::little_endian(std::bit_cast<std::uint64_t>(0.1), 8)))["f"]
             .item() == 0.1);
 }
 
@@ -127,13 +129,43 @@ TEST_CASE("every type and layout survives saving in every format") {
     pg::save_array(folder / "one.npy", x);
     CHECK(same_bits(pg::load_array(folder / "one.npy"), x));
   }
-  pg::save_arrays(folder / "noted.safetensors", tensors, {{"note", "a\n\"b\""}});
-  CHECK(pg::load_arrays(folder / "noted.safetensors").metadata == pg::Metadata{{"note", "a\n\"b\""}});
+  const pg::Metadata notes{{"note", "a\n\"é\""}, {"long", std::string(100'000, 'x')}};
+  for (const char* name : {"noted.safetensors", "noted.npz"}) {
+    pg::save_arrays(folder / name, tensors, notes);
+    CHECK(pg::load_arrays(folder / name).metadata == notes);
+  }
 
   pg::save_array(folder / "as_numpy.npy", pg::cast(standard(), DType::float32));
   CHECK(read_text(folder / "as_numpy.npy") == read_text(sample("float32.npy")));
   CHECK_ERROR(pg::save_arrays(folder / "all.pt", tensors), "must end in");
   CHECK_ERROR(pg::save_arrays(folder / "all.npy", tensors), "holds one array");
-  CHECK_ERROR(pg::save_arrays(folder / "all.npz", tensors, {{"a", "b"}}), "metadata");
+  CHECK_ERROR(pg::save_arrays(folder / "one.npy", {{"a", standard()}}, notes), "metadata");
   CHECK_ERROR(pg::save_arrays(folder / "absent/all.npz", tensors), "No such file or directory");
+}
+
+TEST_CASE("large strided tensors are saved whole") {
+  const TemporaryFolder folder;
+  pg::Rng rng(0);
+  const pg::NamedTensors tensors{{"wide", pg::transpose(pg::randn({300'001, 3}, rng))},
+                                 {"tall", pg::permute(pg::randn({7, 301, 211}, rng), {2, 0, 1})}};
+  for (const char* name : {"large.npz", "large.safetensors"}) {
+    pg::save_arrays(folder / name, tensors);
+    CHECK(same_bits(pg::load_arrays(folder / name).tensors, tensors));
+  }
+}
+
+TEST_CASE("a part of a huge file is read by itself") {
+  const TemporaryFolder folder;
+  constexpr Index huge = Index{1} << 40;
+  const std::string header = fmt::format(
+      R"({{"norm/scale":{{"dtype":"F32","shape":[1],"data_offsets":[0,4]}},"rest":{{"dtype":"U8","shape":[{}],"data_offsets":[4,{}]}}}})",
+      huge, huge + 4);
+  const fs::path file = folder / "sparse.safetensors";
+  pg::replace_file(file, safetensors(header, pg::io::little_endian(std::bit_cast<std::uint32_t>(2.5F), 4)));
+  fs::resize_file(file, fs::file_size(file) + huge);
+  pg::LayerNorm norm(1, {.offset = false});
+  pg::load_weights(norm, file, {.part = "norm"});
+  CHECK(norm.scale.value().item() == 2.5);
+  CHECK(error_of([&] { pg::import_pytorch(norm, file, {.prefix = "norm"}); }) == "no error");
+  CHECK_ERROR(pg::load_arrays(file), "past the limit");
 }

@@ -50,7 +50,7 @@ TEST_CASE("the plan shows what ran together, what was stored and replayed, and w
   const pg::PlanLog log;
   const auto function = [](const Tensor& x) { return pg::exp(pg::softmax(pg::tanh(x * 2), 0)) * pg::transpose(x); };
   gradient_of([&](auto& x) { return pg::softmax(function(x), 1); }, pg::ones({512, 512}));
-  CHECK_MENTIONS(to_string(log), "tiles of [43] from [512], 100% replayed:\n");
+  CHECK_MENTIONS(to_string(log), "tiles of [64] from [512], 100% replayed:\n");
   CHECK_MENTIONS(to_string(log), "  stops at softmax [512, 512]: it needs the whole of an axis that is cut\n");
   CHECK_MENTIONS(to_string(log), "  multiply [512, 512]\n  softmax [512, 512]\n  sum [], stored\n");
   CHECK_MENTIONS(to_string(log), "whole: softmax [512, 512]\n");

@@ -147,7 +147,7 @@ TEST_CASE("gradcheck raises no false alarm") {
   CHECK(pg::gradcheck([](T v) { return v + 1e6; }, x));
   CHECK(pg::gradcheck([&](T v) { return pg::matmul(pg::cast(v, DType::float32), constant); }, x));
 
-  const auto masked = [](T v, T mask, T rows) { return pg::gather(pg::attention(v, v, v, {}, mask), rows); };
+  const auto masked = [](T v, T mask, T rows) { return pg::gather(pg::attention(v, v, v, {.key_mask = mask}), rows); };
   const pg::GradcheckReport report = pg::gradcheck(masked, x, pg::tensor({1.0, 0.0, 1.0, 1.0}), pg::tensor({3, 0}));
   CHECK(report);
   CHECK(report.rows.at(1).verdict == Verdict::held_fixed);
@@ -201,4 +201,62 @@ TEST_CASE("gradcheck takes a function that makes its own module") {
   pg::Rng rng(0);
   const Tensor x = pg::randn({4, 3}, rng);
   CHECK(pg::gradcheck([](const Tensor& v) { return pg::LayerNorm(3)(v); }, x));
+}
+
+TEST_CASE("rounding never passes a wrong gradient") {
+  using T = const Tensor&;
+  pg::Rng rng(0);
+  for (const Index count : {1, 6, 300}) {
+    const Tensor x = 3 + pg::rand({count}, rng, DType::float64);
+    const auto check = [&](double factor, double offset, const Tensor& input) {
+      return pg::gradcheck(
+          [=](T v) { return with_gradient(v * v, v, [=](T g, T u) { return 2 * factor * g * u; }) + offset; }, input);
+    };
+    for (const double offset : {1e6, 1e8, 1e10, 1e13, 1e17}) {
+      for (const double factor : {-1.0, 0.0, 1.01}) CHECK_MESSAGE(!check(factor, offset, x), offset, " ", factor);
+      CHECK(check(1, offset, x).rows.at(0).verdict != Verdict::wrong);
+    }
+    CHECK(check(1, 1e6, x));
+    CHECK_MENTIONS(to_string(check(1, 1e17, x)), "rounding");
+    CHECK(check(1.05, 0, x + 1e9).rows.at(0).verdict == Verdict::wrong);
+    CHECK(check(1, 0, x + 1e9));
+  }
+}
+
+TEST_CASE("a mask that is added is not taken for a wrong gradient") {
+  const Tensor mask = pg::tril(pg::ones({4, 4}), -1);
+  for (std::uint64_t seed = 0; seed < 20; ++seed) {
+    pg::Rng rng(seed);
+    for (const double large : {1e4, 1e9, 1e12, 1e30}) {
+      const auto report = pg::gradcheck(
+          {.seed = seed}, [&](auto& x) { return pg::softmax(x + large * (mask - 1)); }, pg::randn({4, 4}, rng));
+      CHECK_MESSAGE((report.passed() || mentions(to_string(report), "rounding")), report);
+    }
+  }
+}
+
+TEST_CASE("gradcheck holds stopped values fixed, and still finds a fault beside them") {
+  using T = const Tensor&;
+  pg::Rng rng(0);
+  const pg::Linear layer(3, 3, rng);
+  const Tensor x = pg::randn({2, 3}, rng);
+  for (const double factor : {1.0, 1.01}) {
+    const auto cycle = [&](T v, T previous) {
+      return with_gradient(v, v, [=](T g, T) { return g * factor; }) * pg::tanh(layer(v + previous));
+    };
+    CHECK(pg::gradcheck([&](T v) { return cycle(v, pg::stop_gradient(cycle(v, v))); }, x).passed() == (factor == 1));
+    CHECK(pg::gradcheck([&](T v) { return cycle(v, [&] { return pg::NoGrad(), cycle(v, v); }()); }, x).passed() ==
+          (factor == 1));
+  }
+  CHECK(pg::gradcheck(
+      [](T v) { return with_gradient(pg::square(pg::stop_gradient(v)), v, [](T g, T u) { return 2 * g * u; }); }, x));
+}
+
+TEST_CASE("gradcheck throws what the function would throw in its own types") {
+  pg::Rng rng(0);
+  const pg::Linear narrow(3, 3, rng);
+  const pg::Linear wide = pg::cast(narrow, DType::float64);
+  const Tensor x = pg::randn({2, 3}, rng);
+  CHECK_ERROR(pg::gradcheck([&](const Tensor& v) { return wide(narrow(v)); }, x), "give them one type");
+  CHECK(pg::gradcheck(narrow, pg::cast(x, DType::float64)));
 }

@@ -63,6 +63,11 @@ TEST_CASE("a container's limits are read from either version of cgroups") {
   write("sys/fs/cgroup/memory/docker/abc/memory.limit_in_bytes", "2000\n");
   CHECK(pg::kernels::cgroup_limits(root.path()).cores == 1);
   CHECK(pg::kernels::cgroup_limits(root.path()).memory == 2000);
+
+  write("proc/self/cgroup", "4:cpuacct,cpu:/\n0::/jobs/mine\n");
+  write("sys/fs/cgroup/jobs/memory.high", "700\n");
+  CHECK(pg::kernels::cgroup_limits(root.path()).cores == 1);
+  CHECK(pg::kernels::cgroup_limits(root.path()).memory == 700);
 }
 
 #ifdef __linux__

@@ -69,10 +69,12 @@ TEST_CASE("a fully masked row attends uniformly, with finite gradients, in every
   for (const DType dtype : float_types) {
     for (const Index keys : {1, 5, 16, 61}) {
       const Tensor x = pg::randn({2, keys, 3}, rng, dtype);
-      const Tensor all_but_last_row = pg::unsqueeze(pg::arange(keys) < keys - 1, -1);
-      for (const Tensor& mask : {all_but_last_row, pg::zeros({keys})}) {
+      const Tensor all_but_last_row = pg::reshape(pg::arange(keys) < keys - 1, {1, keys, 1});
+      for (const Tensor& mask : {all_but_last_row, pg::zeros({1, 1, keys})}) {
         const auto attend = [&](const Tensor& v) {
-          return pg::attention(v, v, v, pg::select(pg::select(v, 0, 0), 1, 0), mask);
+          return pg::attention(
+              v, v, v,
+              {.bias = pg::unsqueeze(pg::transpose(pg::slice(pg::select(v, 0, 0), 1, 0, 1)), 0), .mask = mask});
         };
         CHECK(deviation(pg::select(attend(x), 1, -1), pg::mean(x, 1)) < 1e-6);
         CHECK(all_finite(gradient_of(attend, x)));
@@ -135,7 +137,50 @@ TEST_CASE("ties share the gradient, and a value on a bound of clamp keeps it") {
   CHECK(pg::argmax(x).item() == 0);
 }
 
-TEST_CASE("a mask given to attention where PyTorch takes it is not added as a bias") {
-  const Tensor x = pg::ones({3, 2});
-  CHECK_ERROR(pg::attention(x, x, x, pg::arange(3) < 2), "attention(q, k, v, {}, mask)");
+TEST_CASE("NaN and infinity give PyTorch's values and gradients, or the limit where that gives NaN") {
+  const Tensor one = pg::tensor({1.0});
+  CHECK(std::isnan(pg::clamp(one, not_a_number, 2).item()));
+  CHECK(std::isnan(pg::clamp(one, 0, not_a_number).item()));
+  const Tensor nan = pg::tensor({not_a_number});
+  CHECK(gradient_of(pg::abs, nan).item() == 0);
+  CHECK(gradient_of([](auto& x) { return pg::clamp(x, 0, 1); }, nan).item() == 0);
+
+  const auto loss = [](const Tensor& x) { return pg::binary_cross_entropy(x, pg::tensor({0.0, 1.0})); };
+  const Tensor certain = pg::tensor({-infinity, infinity});
+  CHECK(loss(certain).item() == 0);
+  CHECK(gradient_of(loss, certain).to_vector() == std::vector<double>{0, 0});
+  CHECK(loss(-certain).item() == infinity);
+}
+
+TEST_CASE("layer_norm has no gradient over one channel, and takes the largest finite values") {
+  pg::Rng rng(0);
+  const Tensor weights = pg::randn({50, 1}, rng);
+  const auto narrow = [&](const Tensor& x) { return pg::layer_norm(x, pg::tensor({1.37})) * weights; };
+  CHECK(pg::max(pg::abs(gradient_of(narrow, pg::randn({50, 1}, rng)))).item() == 0);
+
+  for (const DType dtype : float_types) {
+    const Tensor x = pg::tanh(pg::randn({21, 11}, rng, dtype));
+    const Tensor cotangent = pg::randn_like(x, rng);
+    const auto normalised = [&](const Tensor& v) { return pg::layer_norm(v, {}, {}, 0) * cotangent; };
+    for (const double huge : dtype == DType::float32 ? std::array{1e20, 3e38} : std::array{1e160, 1.7e308}) {
+      const Tensor factor = pg::where(pg::randint({21, 1}, 2, rng), pg::full({}, huge, dtype), 1);
+      CHECK(deviation(normalised(x * factor), normalised(x)) < tolerance_for(dtype));
+      CHECK(deviation(gradient_of(normalised, x * factor) * factor, gradient_of(normalised, x)) < tolerance_for(dtype));
+    }
+  }
+}
+
+TEST_CASE("integers and bools keep their type, and a range may have floats") {
+  CHECK(same_bits(pg::pow(pg::tensor({3, -1, 0}), 39), pg::tensor({Index{4052555153018976267}, Index{-1}, Index{0}})));
+  CHECK_ERROR(pg::pow(pg::tensor({2}), -1), "make the base or the exponent a float");
+  CHECK_ERROR(pg::pow(10, pg::arange(30)), "does not fit");
+  CHECK(same_bits(pg::relu(pg::tensor({-2, 16777217})), pg::tensor({0, 16777217})));
+  const Tensor flags = pg::tensor({true, false});
+  CHECK(same_bits(pg::maximum(flags, !flags), pg::tensor({true, true})));
+  CHECK(same_bits(pg::minimum(flags, true), flags));
+  CHECK(same_bits(pg::abs(flags), flags));
+
+  CHECK(same_bits(pg::arange(2.0, 22.0, 1.25), 2 + 1.25 * pg::arange(16)));
+  CHECK(same_bits(pg::arange(2.5), pg::tensor({0.0, 1.0, 2.0})));
+  CHECK_ERROR(pg::arange(0, 1, 0.0), "arange");
 }

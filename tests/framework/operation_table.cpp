@@ -71,6 +71,11 @@ Tensor striped_mask(const Tensors& x) {
   return build({size(x[0], -2), size(x[1], -2)}, [](const Shape& i) { return (i[0] + 1) % 3 != i[1] % 3; });
 }
 
+Tensor with_rank_of(const Tensor& like, Tensor x) {
+  while (x.rank() < like.rank()) x = pg::unsqueeze(x, 0);
+  return x;
+}
+
 Tensor attention(const Tensors& x) {
   const Shape leading = pg::broadcast_shapes("test", x[0].shape().before(-2), x[1].shape().before(-2));
   const Tensor mask = striped_mask(x);
@@ -171,7 +176,7 @@ std::vector<Operation> operation_table() {
      DO(pg::clamp(x[0], 1, 0)), "low is above high"},
     {"gated", DO(pg::gated(x[0], x[1], x[2] > 0)),
      EACH(x[0].shape(), at(x[2], i) > 0 ? at(x[0], i) * logistic(at(x[1], i)) : 0),
-     {{{5, 19}, {5, 19}, {5, 1}}, {{0, 3}, {0, 3}, {3}}, {{9}, {9}, {9}}}, DO(pg::gated(x[0], x[2])), "one shape"},
+     {{{5, 19}, {5, 19}, {5, 1}}, {{0, 3}, {0, 3}, {1, 3}}, {{9}, {9}, {9}}}, DO(pg::gated(x[0], x[2])), "one shape"},
     {"dropout", DO(seeded([&](pg::Rng& rng) { return pg::dropout(x[0], 0.25, &rng, {0}); })),
      DO(x[0] * (seeded([&](pg::Rng& rng) { return pg::rand({size(x[0], 1)}, rng); }) >= 0.25) / 0.75), matrices,
      DO(pg::dropout(x[0], 1, nullptr)), "[0, 1)"},
@@ -272,10 +277,10 @@ std::vector<Operation> operation_table() {
      EACH(x[0].shape(), layer_norm(x[0], i) * at(x[1], i) + at(x[2], i)),
      {{{2, 11, 19}, {19}, {19}}, {{0, 4}, {4}, {4}}, {{3, 1}, {1}, {1}}, {{16}, {16}, {16}}},
      DO(pg::layer_norm(x[0], pg::ones({3}))), "must match the last axis"},
-    {"attention", DO(pg::attention(x[0], x[1], x[2], x[3], striped_mask(x))), attention,
+    {"attention", DO(pg::attention(x[0], x[1], x[2], {.bias = with_rank_of(x[0], x[3]), .mask = with_rank_of(x[0], striped_mask(x))})), attention,
      {{{2, 3, 5, 4}, {2, 3, 7, 4}, {2, 3, 7, 3}, {3, 5, 7}}, {{2, 53, 9}, {1, 19, 9}, {1, 19, 17}, {2, 1, 19}},
       {{0, 4}, {3, 4}, {3, 2}, {}}, {{2, 4, 1}, {2, 1, 1}, {2, 1, 1}, {4, 1}}, {{0, 2, 4}, {0, 3, 4}, {0, 3, 2}, {3}}},
-     DO(pg::attention(x[0], x[1], x[2], {}, pg::full({7}, -1e9))), "a mask holds 1 to keep and 0"},
+     DO(pg::attention(x[0], x[1], x[2], {.key_mask = pg::full({7}, -1e9)})), "a mask holds 1 to keep and 0"},
 
     {"cross_entropy", DO(pg::cross_entropy(x[0], labels(x[0]), weights(x[0]))),
      DO(weighted_mean(x[0], [&](Index k) { return -log_softmax(x[0], {k, k % 3}, 1); })),

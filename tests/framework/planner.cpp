@@ -2,15 +2,6 @@
 
 namespace {
 
-// How far the memory that pairgrad holds grows during `work`. Freed blocks stay held, so this is the peak.
-double peak_bytes(const std::function<void()>& work) {
-  const Threads one(1);
-  pg::release_cached_memory();
-  const std::size_t before = pg::held_memory();
-  work();
-  return static_cast<double>(pg::held_memory() - before);
-}
-
 double bytes_of(const Tensor& x) { return static_cast<double>(x.size() * pg::size_of(x.dtype())); }
 
 // Written with every step named and still in scope when the pass ends.

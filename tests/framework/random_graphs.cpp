@@ -95,8 +95,14 @@ class RandomGraph {
     const Tensor bias = leaf(thinned(logits));
     const Tensor key = pg::tanh(x);
     if (rng_.below(2) == 0) return pg::matmul(pg::softmax(pg::matmul(x, pg::transpose(key)) + bias), x);
-    const Tensor mask = constant(thinned(logits)) < 1;
-    return pg::attention(x, key, x * 2, bias, mask, pg::dropout_mask(logits, 0.2, rng_, x.dtype()));
+    const auto per_logit = [&](Tensor part) {
+      while (part.rank() < logits.rank()) part = pg::unsqueeze(part, 0);
+      return part;
+    };
+    const Tensor mask = per_logit(constant(thinned(logits)) < 1);
+    return pg::attention(
+        x, key, x * 2,
+        {.bias = per_logit(bias), .mask = mask, .dropout = pg::dropout_mask(logits, 0.2, rng_, x.dtype())});
   }
 
   static Tensor cubed(const Tensor& x) {

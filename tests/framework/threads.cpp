@@ -81,14 +81,38 @@ TEST_CASE("kernels that share out large inputs agree with one thread") {
   const auto everything = [](const Tensor& v) {
     const Tensor rows = pg::reshape(v, {-1, 70});
     const Tensor normed = pg::layer_norm(v, pg::select(rows, 0, 0), pg::select(rows, 0, 1));
-    const Tensor bias = pg::einsum("bhqd,bhkd->hqk", v, normed) * 0.01;
-    const Tensor mixed = pg::linear(pg::attention(v, normed, v, bias), pg::slice(rows, 0, 0, 70));
+    const Tensor bias = pg::unsqueeze(pg::einsum("bhqd,bhkd->hqk", v, normed) * 0.01, 0);
+    const Tensor mixed = pg::linear(pg::attention(v, normed, v, {.bias = bias}), pg::slice(rows, 0, 0, 70));
     return pg::softmax(mixed, 2) * pg::max(mixed, 1, true) * pg::gather(v, 129 - pg::arange(130), 2);
   };
   const Threads one(1);
   const Tensor expected = gradient_of(everything, x);
   const Threads five(5);
   CHECK(deviation(gradient_of(everything, x), expected) < 1e-10);
+}
+
+TEST_CASE("one thread can evaluate a model while another trains it") {
+  pg::Rng rng(0);
+  const pg::PairBlock model = randomized(pg::PairBlock({.channels = 4, .heads = 2}, rng), rng);
+  const Tensor pair = pg::randn({3, 3, 4}, rng);
+  pg::Adam adam(model);
+  std::atomic<bool> training = true;
+  std::atomic<Index> evaluations = 0;
+  bool stayed_finite = true;
+  std::thread evaluator([&] {
+    for (; training; ++evaluations) {
+      const pg::TilingScope scope({.rows = evaluations % 2 * 4});
+      stayed_finite = stayed_finite && all_finite(model(pair)) && !pg::weights_of(model).empty();
+    }
+  });
+  for (int step = 0; step < 100 || evaluations < 100; ++step) {
+    pg::Tape tape;
+    adam.step(tape.backward(pg::mean(pg::square(model(pair)))));
+    model.transition.transition1.bias.set_frozen(step % 2 == 0);
+  }
+  training = false;
+  evaluator.join();
+  CHECK(stayed_finite);
 }
 
 TEST_SUITE_END();

@@ -75,8 +75,11 @@ TEST_CASE("every module passes gradcheck, over 100 seeds" * doctest::test_suite(
     CHECK(pg::gradcheck(options, pg::TriangleAttention({c, 2, odd ? pg::Node::ending : pg::Node::starting}, rng), pair,
                         mask));
     CHECK(pg::gradcheck(options, pg::SelfAttention({c, 2, odd, other}, rng), pair, mask, &rng));
-    CHECK(pg::gradcheck(options, pg::GatedAttention({.query_channels = c, .heads = 2, .gating = odd}, rng), pair,
-                        2 * pair, pg::unsqueeze(pg::unsqueeze(mask, -2), -2), pg::randn({2, 3, 3}, rng)));
+    const pg::GatedAttention gated({.query_channels = c, .heads = 2, .gating = odd}, rng);
+    const auto attend = [&](const Tensor& query, const Tensor& memory, const Tensor& bias) {
+      return gated(query, memory, {.bias = bias, .key_mask = mask});
+    };
+    CHECK(pg::gradcheck(options, attend, pair, 2 * pair, pg::randn(pair.shape().before(-3) + Shape{1, 2, 3, 3}, rng)));
     CHECK(pg::gradcheck(options, OuterProductMean(c, 2, 3, rng), pair, mask));
     const pg::PairBlockOptions block{.channels = c, .heads = 2, .factor = 2, .fused = other};
     CHECK(pg::gradcheck(options, pg::PairBlock(block, rng), pair, mask));
@@ -102,9 +105,9 @@ TEST_CASE("padding, batching and the type of the mask change nothing") {
   }
   for (const DType dtype : {DType::int64, DType::float32, DType::float64})
     CHECK(same_bits(block(padded, pg::cast(mask, dtype)), together));
-  CHECK(same_bits(block(batch, pg::ones({7, 7})), block(batch)));
+  CHECK(same_bits(block(batch, pg::ones({1, 1, 7, 7})), block(batch)));
   for (const Shape& shape : {Shape{0, 3, 3, 8}, {0, 0, 8}}) CHECK(block(pg::zeros(shape)).shape() == shape);
-  CHECK(all_finite(gradient_of([&](auto& x) { return block(x, pg::zeros({7, 7})); }, batch)));
+  CHECK(all_finite(gradient_of([&](auto& x) { return block(x, pg::zeros({1, 1, 7, 7})); }, batch)));
 }
 
 TEST_CASE("dropout acts only with an Rng, and a pair block shares its masks along rows or columns") {
@@ -137,8 +140,17 @@ TEST_CASE("modules refuse bad options and inputs by name") {
   CHECK_ERROR(pg::Dropout(1), "[0, 1)");
   const pg::PairBlock block({8}, rng);
   CHECK_ERROR(block(pg::ones({3, 4, 8})), "must be [..., N, N, 8], but is [3, 4, 8]");
-  CHECK_ERROR(block(pg::ones({3, 3, 8}), pg::ones({3})), "the mask must be [..., 3, 3]");
+  CHECK_ERROR(block(pg::ones({3, 3, 8}), pg::ones({3})), "the mask must be [3, 3]");
   CHECK_ERROR(block(pg::ones({3, 3, 8}), pg::full({3, 3}, 0.5)), "holds 0.5");
   CHECK_ERROR(pg::SelfAttention({8}, rng)(pg::ones({3, 8}), pg::ones({})), "the mask");
   CHECK_ERROR(pg::Embedding(3, 2, rng)(pg::tensor({-1})), "index -1 is outside");
+}
+
+TEST_CASE("an error deep in a model gives the lines that led to it") {
+  pg::Rng rng(0);
+  const Tensor x = pg::ones({3, 5});
+  CHECK_ERROR(pg::Linear(4, 2, rng)(x), fmt::format("called at {}:{})", __FILE__, __LINE__));
+  CHECK_ERROR(pg::Transition({4}, rng)(x), fmt::format("at {}:{})", __FILE__, __LINE__));
+  CHECK_ERROR(pg::linear(x, x), fmt::format("{}:{}", __FILE__, __LINE__));
+  CHECK(!mentions(error_of([&] { x.item(); }), "called at"));
 }

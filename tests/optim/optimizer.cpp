@@ -107,3 +107,31 @@ TEST_CASE("an optimizer of one's own needs no moments, and a parameter may hold 
   Plain(model).step(gradients_of([&] { return pg::sum(pg::exp(model.a)); }));
   CHECK(model.a.value().to_vector() == std::vector{-1.0, -infinity});
 }
+
+TEST_CASE("an infinite parameter stays so, while the rest train and are checked") {
+  for (const bool is_adam : {false, true}) {
+    pg::LayerNorm model(2, {.scale = false});
+    const auto step = [&](double rate) {
+      model.offset.assign(pg::tensor({-infinity, 1.0}));
+      pg::SGD sgd(model, {.learning_rate = rate, .weight_decay = 0.1});
+      pg::Adam adam(model, {.learning_rate = rate, .weight_decay = 0.1});
+      pg::Tape tape;
+      (is_adam ? static_cast<pg::Optimizer&>(adam) : sgd).step(tape.backward(pg::sum(pg::exp(model.offset))));
+    };
+    step(0.1);
+    CHECK(model.offset.value().at({0}) == -infinity);
+    CHECK(model.offset.value().at({1}) < 0.9);
+    CHECK_ERROR(step(1e39), "the update of offset is not finite");
+  }
+}
+
+TEST_CASE("stepping on past the end of a cosine is an error") {
+  pg::LayerNorm model(1);
+  pg::SGD sgd(model, {.schedule = pg::warmup_cosine(1, 3)});
+  const auto step = [&] {
+    pg::Tape tape;
+    sgd.step(tape.backward(pg::sum(model.offset)));
+  };
+  for (int i = 0; i < 4; ++i) step();
+  CHECK_ERROR(step(), "reached a rate of 0");
+}

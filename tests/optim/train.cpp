@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <fstream>
 
 #include "tests/support.hpp"
 
@@ -128,7 +129,7 @@ TEST_CASE("a full disk leaves the last checkpoint whole, and the rows after it a
   std::signal(SIGXFSZ, usual_handler);
   CHECK_MENTIONS(error, "checkpoint.safetensors: File too large");
   CHECK(saved_steps(folder.path()) == 4);
-  CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 3);
+  CHECK(std::distance(fs::directory_iterator(folder.path()), {}) == 4);
   check_resumes_to_unbroken_run(folder.path());
 }
 
@@ -180,9 +181,9 @@ TEST_CASE("a checkpoint of format 1 opens whole, and resumes") {
   CHECK(continued[2].validation.value_or(0) == doctest::Approx(expected[2].validation.value_or(1)).epsilon(1e-3));
 
   pg::Arrays future = pg::load_arrays(stored);
-  future.metadata["pairgrad_checkpoint"] = "2";
+  future.metadata["pairgrad_checkpoint"] = "3";
   pg::save_arrays(folder / "future.safetensors", future.tensors, future.metadata);
-  CHECK_ERROR(pg::load_checkpoint(folder / "future.safetensors"), "format 2, which is newer");
+  CHECK_ERROR(pg::load_checkpoint(folder / "future.safetensors"), "format 3, which is newer");
   CHECK_ERROR(pg::load_checkpoint(folder / "weights.safetensors"), "not a pairgrad checkpoint");
 }
 
@@ -212,4 +213,97 @@ TEST_CASE("train loses nothing to a failed validation or a refused resume, and s
                   model, sgd, [](Index, pg::Rng&) -> Tensor { pg::fail("no batch"); }, options),
               "no batch");
   CHECK(fs::exists(folder / "weights.safetensors"));
+}
+
+TEST_CASE("resuming with another schedule, other parameters frozen or another Rng needs consent") {
+  const TemporaryFolder folder;
+  const auto run = [&](Index steps, const pg::Schedule& schedule, const char* frozen, bool allowed = false,
+                       bool own_rng = true) {
+    pg::LayerNorm model(2);
+    pg::freeze(model, frozen);
+    pg::SGD sgd(model, {.schedule = schedule});
+    pg::Rng other(0);
+    const auto loss = [&](Index, pg::Rng& rng) { return pg::sum(model(pg::randn({2}, own_rng ? rng : other))); };
+    pg::TrainOptions options{.out = folder.path(),
+                             .existing = steps == 4 ? ExistingRun::overwrite : ExistingRun::resume,
+                             .steps = steps,
+                             .show_progress = false};
+    options.allow_changes = allowed;
+    return pg::train(model, sgd, loss, options).size();
+  };
+  run(4, pg::cosine(4), "scale");
+  CHECK_ERROR(run(454, pg::cosine(4), "scale"), "reaches a rate of 0");
+  CHECK_ERROR(run(8, pg::cosine(10), "scale"), "step 2 ran at a rate of");
+  CHECK_ERROR(run(5, pg::cosine(4), "offset"), "scale was not trained");
+  CHECK(saved_steps(folder.path()) == 4);
+  CHECK(run(8, pg::cosine(10), "offset", true) == 8);
+  CHECK_ERROR(run(9, pg::cosine(10), "offset", false, false), "an Rng that the checkpoint does not hold");
+  CHECK(run(9, pg::cosine(10), "offset") == 9);
+
+  fs::copy(test_data() / "checkpoint-format-1.safetensors", folder / "checkpoint.safetensors",
+           fs::copy_options::overwrite_existing);
+  Job released;
+  pg::freeze(released.model, "pair_transition");
+  CHECK_ERROR(released.run(folder.path(), ExistingRun::resume), "is now frozen");
+}
+
+TEST_CASE("the weights file keeps up with the checkpoint") {
+  const TemporaryFolder folder;
+  Job first;
+  first.options.steps = 2;
+  first.run(folder.path());
+  Job resumed;
+  resumed.before_batch = [&](Index batch) {
+    if (batch != 17) return;
+    CHECK(saved_steps(folder.path()) == 8);
+    CHECK(same_bits(pg::load_arrays(folder / "weights.safetensors").tensors, pg::weights_of(resumed.model)));
+  };
+  resumed.run(folder.path(), ExistingRun::resume);
+}
+
+TEST_CASE("batches whose losses carry their weights add up to one batch") {
+  const TemporaryFolder folder;
+  pg::LayerNorm model(1, {.scale = false});
+  pg::SGD sgd(model, {.learning_rate = 1});
+  const auto loss = [&](Index batch, pg::Rng&) {
+    const Tensor mask = pg::arange(3) < 1 + 2 * batch;
+    const Tensor targets = pg::full({3}, batch == 0 ? 4 : 0);
+    return pg::Loss(pg::squared_error(pg::broadcast_to(model.offset, {3}), targets, mask), pg::sum(mask).item());
+  };
+  CHECK(pg::train(model, sgd, loss, {.out = folder.path(), .steps = 1, .accumulate = 2, .show_progress = false})[0]
+            .loss == 4);
+  CHECK(model.offset.value().item() == doctest::Approx(2));
+}
+
+TEST_CASE("a long run's checkpoints stay small, resume to the same bits, and end in one whole file") {
+  const TemporaryFolder folder;
+  const auto run = [&](const char* name, ExistingRun existing) {
+    pg::LayerNorm model(1);
+    pg::SGD sgd(model);
+    const auto loss = [&](Index step, pg::Rng& rng) {
+      if (step == 4321 && existing == ExistingRun::refuse) fs::copy(folder / name, folder / "killed");
+      return pg::sum(pg::square(model.offset - rng.normal()));
+    };
+    pg::train(
+        model, sgd, loss,
+        {.out = folder / name, .existing = existing, .steps = 5500, .checkpoint_every = 250, .show_progress = false});
+    return read_text(folder / name / "checkpoint.safetensors") + read_text(folder / name / "metrics.csv");
+  };
+  const std::string unbroken = run("unbroken", ExistingRun::refuse);
+  CHECK(!fs::exists(folder / "unbroken/checkpoint.history"));
+  CHECK(fs::file_size(folder / "killed/checkpoint.safetensors") < 50'000);
+  CHECK(saved_steps(folder / "killed") == 4250);
+
+  fs::copy(folder / "killed/checkpoint.safetensors", folder / "alone.safetensors");
+  CHECK_ERROR(pg::load_checkpoint(folder / "alone.safetensors"), "alone.history: No such file");
+  std::ofstream(folder / "alone.history") << std::string(200'000, 'x');
+  CHECK_ERROR(pg::load_checkpoint(folder / "alone.safetensors"), "from another run");
+  CHECK(run("killed", ExistingRun::resume) == unbroken);
+}
+
+TEST_CASE("a checkpoint of format 2 opens whole") {
+  const pg::Checkpoint stored = pg::load_checkpoint(test_data() / "checkpoint-format-2/checkpoint.safetensors");
+  REQUIRE(stored.history.size() == 1030);
+  CHECK(stored.history[0].loss == doctest::Approx(std::pow(pg::Rng(0).normal(), 2)));
+  CHECK(stored.weights.size() == 2);
 }
