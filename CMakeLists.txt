@@ -7,7 +7,6 @@ option(PAIRGRAD_PROGRAMS "Build the examples and the benchmark" ${PROJECT_IS_TOP
 option(PAIRGRAD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(PAIRGRAD_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
 option(PAIRGRAD_WERROR "Treat warnings as errors" OFF)
-set(PAIRGRAD_CPU native CACHE STRING "The CPU that the kernels are built for: native, portable, or a value for -march")
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -36,6 +35,8 @@ endforeach()
 
 list(TRANSFORM library_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+file(GLOB vector_sources CONFIGURE_DEPENDS framework/kernels/vector/*.cpp)
+list(REMOVE_ITEM sources ${vector_sources})
 add_library(pairgrad STATIC ${sources})
 add_library(pairgrad::pairgrad ALIAS pairgrad)
 set_target_properties(pairgrad PROPERTIES POSITION_INDEPENDENT_CODE ON)
@@ -45,11 +46,20 @@ target_include_directories(pairgrad PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DI
 target_link_libraries(pairgrad PUBLIC fmt::fmt xtensor
                                PRIVATE Threads::Threads ${CMAKE_DL_LIBS} PkgConfig::pairgrad_openblas PkgConfig::pairgrad_libzip)
 # Only their headers are used, so they stay out of the installed package's needs.
-foreach(headers nlohmann_json::nlohmann_json xsimd xtensor-blas)
+foreach(headers nlohmann_json::nlohmann_json xtensor-blas)
   target_include_directories(pairgrad SYSTEM PRIVATE $<TARGET_PROPERTY:${headers},INTERFACE_INCLUDE_DIRECTORIES>)
 endforeach()
 pairgrad_warn(pairgrad)
 pairgrad_tune(pairgrad)
+
+set(instruction_sets baseline)
+pairgrad_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  list(APPEND instruction_sets avx2 avx512)
+  pairgrad_instruction_set(avx2 -mavx2 -mfma)
+  pairgrad_instruction_set(avx512 -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mfma)
+  set_source_files_properties(framework/kernels/routines.cpp PROPERTIES COMPILE_DEFINITIONS PAIRGRAD_X86_SETS)
+endif()
 
 if(PAIRGRAD_PROGRAMS)
   find_package(CLI11 REQUIRED)

@@ -23,6 +23,7 @@ struct Settings {
   bool forward = false;
   bool profile = false;
   bool plan = false;
+  bool tasks = false;
 };
 
 using Step = std::function<void()>;
@@ -105,8 +106,35 @@ double rounded(double value, int decimals) {
   return std::round(value * std::pow(10, decimals)) / std::pow(10, decimals);
 }
 
+// A whole step of a pair block, with its dropout and its optimizer.
+void count_tasks(const Settings& settings) {
+  pg::require(settings.module == "pair_block", "--tasks is for the pair_block");
+  pg::Rng rng(0);
+  const pg::PairBlock block = with_random_weights(pg::PairBlock({settings.c}, rng), settings, rng);
+  pg::Adam adam(block, {.max_gradient_norm = 1});
+  const pg::Tensor pair = pg::randn({settings.n, settings.n, settings.c}, rng);
+  const pg::Tensor mask = pg::ones({settings.n, settings.n});
+  const Step step = [&] {
+    pg::Tape tape;
+    adam.step(tape.backward(pg::squared_error(block(tape.watch(pair), mask, &rng), pair)));
+  };
+  const pg::Rehearsal rehearsal;
+  step();
+  rehearsal.seconds_by_tasks.clear();
+  double total = 0;
+  while (total <= settings.seconds) total += seconds_for(step);
+  double fine = 0;
+  nlohmann::ordered_json shares;
+  for (const auto& [tasks, seconds] : rehearsal.seconds_by_tasks) {
+    shares[std::to_string(tasks)] = rounded(seconds / total, 4);
+    fine += tasks >= 2 * settings.threads ? seconds : 0;
+  }
+  std::cout << nlohmann::ordered_json{{"share_with_two_tasks_a_thread", rounded(fine / total, 3)},
+                                      {"share_by_tasks", shares}}
+            << '\n';
+}
+
 void measure(const Settings& settings) {
-  pg::set_threads(settings.threads);
   pg::Rng rng(0);
   const auto [layer, forward_flops] = make_layer(settings, rng);
   const Step step = make_step(layer, settings, rng);
@@ -166,8 +194,11 @@ int main(int argc, char** argv) try {
   app.add_option("--seconds", settings.seconds, "How long to keep timing")->check(CLI::NonNegativeNumber);
   app.add_flag("--profile", settings.profile, "Also print the time of each operation");
   app.add_flag("--plan", settings.plan, "Also print the regions that the planner chose");
+  app.add_flag("--tasks", settings.tasks,
+               "Run the plan for --threads on one core, and print how finely it shares out a training step");
   CLI11_PARSE(app, argc, argv);
-  measure(settings);
+  pg::set_threads(settings.threads);
+  settings.tasks ? count_tasks(settings) : measure(settings);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << "pairgrad-bench: " << error.what() << '\n';

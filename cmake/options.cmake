@@ -1,5 +1,4 @@
 # Compiler options. All are private, so none reaches a user's targets.
-include(CheckCXXCompilerFlag)
 
 function(pairgrad_warn target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${PAIRGRAD_WERROR}>:-Werror>)
@@ -10,13 +9,23 @@ function(pairgrad_warn target)
 endfunction()
 
 function(pairgrad_tune target)
-  # A user's project that chose no build type still gets fast kernels.
+  # A user's project that chose no build type still gets fast code.
   target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O3> -fno-math-errno -Wno-psabi
                                            -fmacro-prefix-map=${PROJECT_SOURCE_DIR}=pairgrad)
-  if(PAIRGRAD_CPU STREQUAL "native")
-    check_cxx_compiler_flag(-march=native PAIRGRAD_HAS_MARCH_NATIVE)
-    target_compile_options(${target} PRIVATE $<$<BOOL:${PAIRGRAD_HAS_MARCH_NATIVE}>:-march=native>)
-  elseif(NOT PAIRGRAD_CPU STREQUAL "portable")
-    target_compile_options(${target} PRIVATE -march=${PAIRGRAD_CPU})
-  endif()
+endfunction()
+
+# Compiles the innermost loops for one instruction set, with the given options, into the library.
+function(pairgrad_instruction_set set)
+  set(target pairgrad-${set})
+  add_library(${target} OBJECT ${vector_sources})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON INTERPROCEDURAL_OPTIMIZATION OFF)
+  target_compile_features(${target} PRIVATE cxx_std_20)
+  target_compile_definitions(${target} PRIVATE PAIRGRAD_SET=${set})
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/include)
+  target_link_libraries(${target} PRIVATE fmt::fmt xsimd)
+  pairgrad_warn(${target})
+  pairgrad_tune(${target})
+  # In every build type, since they rely on inlining. GCC interleaves independent chains only if asked.
+  target_compile_options(${target} PRIVATE -O3 -fno-lto ${ARGN} $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns -fsched-pressure>)
+  target_sources(pairgrad PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()

@@ -88,6 +88,8 @@ class Observer {
   virtual void reading(const Parameter& /*parameter*/, Tensor& /*value*/) {}
   /// A value is being made a constant, by stop_gradient or under NoGrad. The observer may replace it.
   virtual void stopping(Tensor& /*value*/) {}
+  /// `record` is replacing the history of `output` with an operation on `inputs`.
+  virtual void adopting(const Tensor& /*output*/, std::span<const Tensor> /*inputs*/) {}
   /// An Rng is about to change.
   virtual void drawing(Rng& /*rng*/, Moment /*created*/) {}
 

@@ -76,9 +76,7 @@ Tensor operate(Operation&& operation, std::span<const Tensor> inputs) {
     recording->add(operation.name, std::move(slots), {&result, 1}, std::move(rule));
     Observer::tell(&Observer::called, operation, inputs, result);
   }
-  if (tracked || !is_differentiable) return result;
-  note_unrecorded(result, inputs);
-  if (context().no_grad && !recording->records()) Observer::tell(&Observer::stopping, result);
+  if (is_differentiable && !tracked) note_untracked(result, inputs, recording->records());
   return result;
 }
 

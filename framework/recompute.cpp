@@ -1,39 +1,23 @@
 #include "pairgrad/framework/recompute.hpp"
 
-#include <cmath>
-
-#include "pairgrad/framework/kernels/matmul.hpp"
+#include "pairgrad/framework/kernels/threads.hpp"
 #include "pairgrad/framework/planner/deferred.hpp"
 #include "pairgrad/framework/recording.hpp"
 
 namespace pairgrad {
 namespace {
 
-// A weighted sum of each run of a few dozen values: enough to tell two results apart, in little memory.
-std::vector<double> fingerprint(const Tensor& x) {
-  if (!x.defined() || x.size() == 0) return {};
-  Index run = 1;
-  for (int axis = x.rank() - 1; axis >= 0 && run < 32; --axis) run *= x.shape()[axis];
-  if (x.size() <= 1024) return x.to_vector();
-  const kernels::Array weights = kernels::empty({run, 1}, DType::float64);
-  for (Index i = 0; i < run; ++i) weights.data<double>()[i] = 1.5 + std::sin(static_cast<double>(i * i));
-  const DType dtype = std::max(x.dtype(), DType::float32);
-  const kernels::Array rows = kernels::reshape(kernels::cast(x, dtype), {x.size() / run, run});
-  return Tensor(kernels::matmul(kernels::as_matrices(rows), kernels::cast(weights, dtype))).to_vector();
-}
-
-// Up to the rounding that another plan may bring.
-bool is_repeated(const std::vector<double>& first, const Tensor& result) {
-  std::vector<double> sizes(first.size() + 1);
-  std::transform(first.begin(), first.end(), sizes.begin(),
-                 [](double x) { return std::isfinite(x) ? std::abs(x) : 0; });
-  const auto median = sizes.begin() + std::ssize(sizes) / 2;
-  std::nth_element(sizes.begin(), median, sizes.end());
-  const double tolerance = result.defined() && result.dtype() == DType::float32 ? 1e-4 : 1e-10;
-  const std::vector<double> second = fingerprint(result);
-  return std::equal(first.begin(), first.end(), second.begin(), second.end(), [&](double a, double b) {
-    return std::isfinite(a) ? std::abs(a - b) <= tolerance * (std::abs(a) + *median) : !std::isfinite(b);
+// A hash of its bits, which the same plan repeats.
+std::uint64_t fingerprint(const Tensor& x) {
+  if (!x.defined()) return 0;
+  const kernels::Array dense = kernels::contiguous(x);
+  const Index bytes = x.size() * size_of(x.dtype());
+  std::atomic<std::uint64_t> total = 0;
+  kernels::parallel_pieces(bytes, 65536, [&](Index first, Index end) {
+    const std::string_view piece(dense.data<char>() + first, end - first);
+    total += std::hash<std::string_view>{}(piece) * (2 * first + 1);
   });
+  return total;
 }
 
 struct Replay {
@@ -48,7 +32,8 @@ struct Replay {
   detail::Replayable function;
   Moment first_run = now();
   std::vector<Input> inputs{};  // Whatever tracked tensors and parameters the first run used
-  std::vector<std::vector<double>> fingerprints{};
+  std::vector<std::uint64_t> fingerprints{};
+  int thread_count = threads();
   std::vector<Moment> enclosing = Recording::current()->lineage();
   Tiling tiling = context().tiling;
   bool at_once = context().at_once;
@@ -87,9 +72,11 @@ struct Replay {
               recording->slot(outputs[i]).shape);
       recording->add_gradient(outputs[i], std::exchange(grads[i], {}));
     }
-    require(std::equal(fingerprints.begin(), fingerprints.end(), results.begin(), is_repeated),
-            "recompute: the function gave another result in its second run than in its first; it reads something that "
-            "changed before backward, so pass that as an argument");
+    const auto is_repeated = [](std::uint64_t first, const Tensor& x) { return first == fingerprint(x); };
+    require(
+        thread_count != threads() || std::equal(fingerprints.begin(), fingerprints.end(), results.begin(), is_repeated),
+        "recompute: the function gave another result in its second run than in its first; it reads something that "
+        "changed before backward, so pass that as an argument");
     results.clear();
     function = nullptr;
     recording->unwind();

@@ -39,16 +39,27 @@ kernels::Array InputGradients::take_writable(std::size_t input) {
   return total;
 }
 
+std::pair<kernels::Array, kernels::Array> InputGradients::take_with_memory(std::size_t input) {
+  GradientSum& sum = sums_[slots_[input]];
+  kernels::Array so_far = take(input);
+  if (so_far.defined() && !kernels::is_contiguous(so_far)) so_far = kernels::contiguous(so_far);
+  if (kernels::is_writable(so_far)) return {so_far, so_far};
+  if (sum.place && *sum.place) return {so_far, *std::exchange(*sum.place, std::nullopt)};
+  return {so_far, kernels::empty(sum.shape, sum.dtype)};
+}
+
 void record_many(std::string_view name, std::span<Tensor> outputs, std::span<const Tensor> inputs, GradientRule rule) {
   compute(inputs);  // What made them must come earlier on the tape.
   compute(outputs);
   Recording& recording = *Recording::current();
   std::vector<Index> slots = recording.slots_of(inputs);
   for (Tensor& output : outputs) {
+    Observer::tell(&Observer::adopting, output, inputs);
     output = output.array_if_defined();  // Without its history
     if (context().observer) Observer::tell(&Observer::called, Operation{.name = std::string(name)}, inputs, output);
     Observer::tell(&Observer::finished, name, false, output);
-    if (slots.empty() && output.defined() && is_float(output.dtype())) note_unrecorded(output, inputs);
+    if (slots.empty() && output.defined() && is_float(output.dtype()))
+      note_untracked(output, inputs, recording.records());
   }
   recording.add(name, std::move(slots), outputs, std::move(rule));
 }

@@ -12,7 +12,8 @@ namespace pairgrad {
 struct GradientSum {
   Shape shape;
   DType dtype = DType::float32;
-  Tensor total{};  ///< Undefined until something is added
+  Tensor total{};                                  ///< Undefined until something is added
+  std::optional<kernels::Array>* place = nullptr;  ///< If given and still there, the best memory for the total
 };
 
 /// In place of the number of a GradientSum, for a tensor whose gradient nothing wants.
@@ -38,6 +39,9 @@ class InputGradients {
   kernels::Array take(std::size_t input);
   /// The same, but for a wanted input it is always defined, row-major and free to be written over.
   kernels::Array take_writable(std::size_t input);
+  /// For a kernel that adds as it writes: what has been added so far, if anything, and memory for the new total. Both
+  /// are row-major, and they may be the same.
+  std::pair<kernels::Array, kernels::Array> take_with_memory(std::size_t input);
 
  private:
   std::string_view operation_;

@@ -32,6 +32,11 @@ Index Recording::slot_of(Trace trace, const Shape& shape, DType dtype) {
             "a tensor of shape {} left recompute without being returned, so its gradient would be lost; return it, or "
             "pass it through stop_gradient",
             shape);
+    require(
+        trace.owner < lineage_[0],
+        "a tensor of shape {} was computed under another Tape while this one was open, so its gradient would be lost; "
+        "compute it under this one, or pass it through stop_gradient",
+        shape);
     return untracked;
   }
   const auto [entry, is_new] = imports_.try_emplace(trace, std::ssize(sums_));

@@ -44,7 +44,7 @@ void Gradients::add(const Gradients& other, double weight) {
   missed_.insert(other.missed_.begin(), other.missed_.end());
   for (const auto& [identity, gradient] : other.by_parameter_) {
     add_onto(by_parameter_[identity],
-             kernels::map(std::multiplies<>{}, gradient, kernels::scalar(weight, gradient.dtype())));
+             kernels::map(kernels::Formula::multiply, gradient, kernels::scalar(weight, gradient.dtype())));
   }
 }
 

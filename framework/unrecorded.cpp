@@ -1,6 +1,6 @@
 #include "pairgrad/framework/unrecorded.hpp"
 
-#include "pairgrad/framework/recording.hpp"
+#include "pairgrad/framework/context.hpp"
 
 namespace pairgrad {
 namespace {
@@ -16,20 +16,29 @@ std::shared_ptr<const Unrecorded> Unrecorded::joined(std::shared_ptr<const Unrec
                                                      const std::shared_ptr<const Unrecorded>& b) {
   if (!b || a == b || (a && covers(*a, *b))) return a;
   if (!a || covers(*b, *a)) return b;
+  // A model joins the same sets in every pass.
+  struct Join {
+    std::shared_ptr<const Unrecorded> a, b, both;
+  };
+  thread_local std::array<Join, 61> recent;
+  Join& join = recent[(std::hash<const void*>{}(a.get()) + 3 * std::hash<const void*>{}(b.get())) % recent.size()];
+  if (join.a == a && join.b == b) return join.both;
   Unrecorded both{{}, std::max(a->recording, b->recording)};
+  both.parameters.reserve(a->parameters.size() + b->parameters.size());
   std::set_union(a->parameters.begin(), a->parameters.end(), b->parameters.begin(), b->parameters.end(),
                  std::back_inserter(both.parameters));
-  return std::make_shared<Unrecorded>(std::move(both));
+  join = {a, b, std::make_shared<Unrecorded>(std::move(both))};
+  return join.both;
 }
 
-void note_unrecorded(Tensor& result, std::span<const Tensor> inputs) {
-  if (context().no_grad && !Recording::current()->records()) return;
+void note_untracked(Tensor& result, std::span<const Tensor> inputs, bool is_tape_open) {
+  if (!is_tape_open && context().no_grad) return Observer::tell(&Observer::stopping, result);
   std::shared_ptr<const Unrecorded> all;
   for (const Tensor& x : inputs) {
     const Moment owner = x.trace().owner;
     if (owner == Trace::unrecorded || owner == Trace::parameter) {
       all = Unrecorded::joined(std::move(all), x.value().unrecorded);
-    } else if (owner > 0 && !Recording::current()->records()) {
+    } else if (owner > 0 && !is_tape_open) {
       all = Unrecorded::joined(std::move(all), std::make_shared<Unrecorded>(Unrecorded{{}, owner}));
     }
   }

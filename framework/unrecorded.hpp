@@ -16,6 +16,6 @@ struct Unrecorded {
 };
 
 /// Gives a new result, which no tape tracks, the note that its inputs call for.
-void note_unrecorded(Tensor& result, std::span<const Tensor> inputs);
+void note_untracked(Tensor& result, std::span<const Tensor> inputs, bool is_tape_open);
 
 }  // namespace pairgrad

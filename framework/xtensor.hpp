@@ -80,7 +80,6 @@ Tensor evaluate(const Expression& expression, const Tensor& first, const Others&
     };
     return Tensor(kernels::cast(on_views(view(first), view(others)...), dtype));
   });
-  if (first.trace() == Trace{} && ((Tensor(others).trace() == Trace{}) && ...)) return result;
   return record("evaluate", std::move(result), {first, others...}, [](const Tensor& /*grad*/, InputGradients& /*to*/) {
     fail("evaluate has no gradient; give it one with record or elementwise, or pass its result through stop_gradient");
   });

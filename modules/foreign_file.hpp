@@ -13,7 +13,7 @@ class ForeignFile {
   /// Every name, and how the file writes it.
   const Metadata& names() const { return names_; }
   /// Whether it has this name under the prefix.
-  bool has(const std::string& name) const { return names_.contains(prefix_ + '/' + name); }
+  bool has(const std::string& name) const { return names_.contains(prefix_.empty() ? name : prefix_ + '/' + name); }
   /// The wanted arrays under the prefix, by their whole names.
   NamedTensors read(const std::function<bool(const std::string&)>& wanted) const;
 

@@ -80,7 +80,8 @@ Tensor with_heads(const std::string& path, const Tensor& x, const Shape& shape) 
 }
 
 // Takes a whole stack's weights in the split layout, and gives the module its part in its own.
-void fill(const MutableMembers& module, const NamedTensors& stack, const LoadOptions& options, bool attention_first) {
+void fill(const MutableMembers& module, const NamedTensors& stack, const LoadOptions& options,
+          std::optional<bool> attention_first) {
   NamedTensors weights = under(options.part, stack);
   require(!weights.empty(), "the file's pair stack has no part \"{}\"", options.part);
   for (const Member& member : module) {
@@ -97,7 +98,7 @@ void fill(const MutableMembers& module, const NamedTensors& stack, const LoadOpt
   Members as_in_file = module;
   for (auto& [path, value] : as_in_file.settings) {
     const Place place('/' + options.part + '/' + path);
-    if (place.leaf == "/attention_first") value = fmt::to_string(attention_first);
+    if (place.leaf == "/attention_first" && attention_first) value = fmt::to_string(*attention_first);
     if (place.leaf == "/direction" || place.leaf == "/node") value = renamed(meanings, place.layer);
   }
   set_weights(module, weights, {.skip = options.skip}, settings_as_metadata(as_in_file));
@@ -150,6 +151,12 @@ struct PairName {
 
 std::string joined(const std::string& a, const std::string& b) { return a.empty() || b.empty() ? a + b : a + '/' + b; }
 
+// Only the place of a stack in a whole model tells.
+std::optional<bool> has_attention_first(const std::string& prefix, bool is_monomer = true) {
+  if (prefix.find("template_pair_stack") != std::string::npos) return is_monomer;
+  return prefix.find("evoformer") != std::string::npos ? std::optional(false) : std::nullopt;
+}
+
 // The name that a lone module would have in a block.
 std::string owner_of(const Members& module) {
   for (const auto& [owner, meaning] : meanings) {
@@ -197,21 +204,24 @@ void import_alphafold(const MutableMembers& module, const Path& path, const Impo
     part = joined(part.empty() ? "block0" : part, named.owner + '/' + named.rest);
     part.resize(part.size() - 2);
   }
-  fill(module, in_split_layout(stack), {part, options.skip},
-       file.prefix().find("template_pair_stack") != std::string::npos);
+  fill(module, in_split_layout(stack), {part, options.skip}, has_attention_first(file.prefix()));
 }
 
 void import_openfold(const MutableMembers& module, const Path& path, const ImportOptions& options) {
-  const ForeignFile file(path, options.prefix.empty() ? "evoformer.blocks" : options.prefix);
+  const auto holds_one_module = [](const ForeignFile& file) {
+    return file.has("layer_norm_in/weight") || file.has("layer_norm/weight");
+  };
+  ForeignFile file(path, options.prefix);
+  if (options.prefix.empty() && !holds_one_module(file)) file = {path, "evoformer.blocks"};
   const std::string& prefix = file.prefix();
   const auto without_number = [](const std::string& block) {
     return std::regex_replace(block, std::regex("/?\\d+$"), "");
   };
   // The prefix names a stack, a block, a module in a block, or a module by itself.
   const PairName named(prefix + "/.");
-  const bool is_lone = named.owner.empty() && (file.has("layer_norm_in/weight") || file.has("layer_norm/weight"));
+  const bool is_lone = named.owner.empty() && holds_one_module(file);
   const auto our_name = [&](const std::string& name) -> std::string {
-    const PairName parts(is_lone ? owner_of(module) + name.substr(prefix.size()) : name);
+    const PairName parts(is_lone ? owner_of(module) + (prefix.empty() ? "/" : "") + name.substr(prefix.size()) : name);
     const bool is_one_block = parts.block.size() <= prefix.size();
     const std::string number = is_one_block ? "0" : parts.block.substr(prefix.size() + 1);
     if (parts.owner.empty() || number.find_first_not_of("0123456789") != std::string::npos) return "";
@@ -240,7 +250,7 @@ void import_openfold(const MutableMembers& module, const Path& path, const Impor
   for (const auto& [name, x] : file.read(wanted)) stack[our_name(name)] = x.rank() == 2 ? transpose(x) : x;
   if (!has_stack) refuse_prefix(file, without_number);
   fill(module, with_incoming_sides_swapped(in_split_layout(stack)), {part, options.skip},
-       prefix.find("template_pair_stack") != std::string::npos && !is_multimer);
+       has_attention_first(prefix, !is_multimer));
 }
 
 }  // namespace pairgrad

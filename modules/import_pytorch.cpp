@@ -75,6 +75,7 @@ void import_pytorch(const MutableMembers& module, const std::filesystem::path& p
   };
   for (const auto& [name, x] : file.read(wanted)) all[relative(name)] = x;
   const NamedTensors theirs = under(part, all);
+  require(!theirs.empty() || all.empty(), "{} has no part \"{}\"", path.string(), options.part);
 
   NamedTensors weights = theirs;
   NamedTensors found;
@@ -88,6 +89,16 @@ void import_pytorch(const MutableMembers& module, const std::filesystem::path& p
           x.defined() && x.rank() == 2 && name != member.path && ('/' + member.path).ends_with("/weights");
       found[member.path] = is_out_by_in ? transpose(x) : x;
       weights.erase(entry->first);
+    }
+  }
+  for (const Member& layer : module) {
+    for (const Member& table : module) {
+      const bool are_tied =
+          layer.parameter && table.parameter && layer.parameter->identity() == table.parameter->identity();
+      require(!are_tied || !layer.path.ends_with("/weights") || !table.path.ends_with("/embeddings"),
+              "{} and {} are one parameter, but PyTorch's Linear would use it transposed; write linear(x, "
+              "transpose(embeddings))",
+              layer.path, table.path);
     }
   }
   if (found.empty() && !module.empty()) file.refuse_prefix(fitting_prefixes(file, module));

@@ -1,6 +1,6 @@
 #include "pairgrad/optim/adam.hpp"
 
-#include "pairgrad/framework/kernels/map.hpp"
+#include "pairgrad/framework/kernels/updates.hpp"
 
 namespace pairgrad {
 
@@ -20,20 +20,15 @@ Adam::Adam(const Parameters& parameters, const AdamOptions& options)
 }
 
 void Adam::update(Slot& slot, const Tensor& gradient, double rate) const {
-  const double beta1 = options_.beta1;
-  const double beta2 = options_.beta2;
-  const double step = rate / (1 - std::pow(beta1, slot.updates));
-  const double correction = std::sqrt(1 - std::pow(beta2, slot.updates));
-  const double decay = 1 - rate * options_.weight_decay;
-  Tensor& mean = slot.moments[0];
-  Tensor& square = slot.moments[1];
-  mean = kernels::map([=]<class V>(V m, V g) { return V(beta1) * m + V(1 - beta1) * g; }, mean, gradient);
-  square = kernels::map([=]<class V>(V s, V g) { return V(beta2) * s + V(1 - beta2) * g * g; }, square, gradient);
-  slot.value = kernels::map(
-      [=, epsilon = options_.epsilon]<class V>(V value, V m, V s) {
-        return V(decay) * value - V(step) * m / (xsimd::sqrt(s) / V(correction) + V(epsilon));
-      },
-      slot.value, mean, square);
+  const kernels::MomentStep step{.beta1 = options_.beta1,
+                                 .beta2 = options_.beta2,
+                                 .decay = 1 - rate * options_.weight_decay,
+                                 .rate = rate / (1 - std::pow(options_.beta1, slot.updates)),
+                                 .correction = std::sqrt(1 - std::pow(options_.beta2, slot.updates)),
+                                 .epsilon = options_.epsilon};
+  std::array<kernels::Array, 3> state{slot.value, slot.moments[0], slot.moments[1]};
+  kernels::step_by_moments(step, gradient, state[0], state[1], state[2]);
+  slot = {state[0], {state[1], state[2]}, slot.updates};
 }
 
 }  // namespace pairgrad

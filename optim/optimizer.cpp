@@ -1,12 +1,31 @@
 #include "pairgrad/optim/optimizer.hpp"
 
+#include <numeric>
+
+#include "pairgrad/framework/kernels/threads.hpp"
+#include "pairgrad/framework/kernels/updates.hpp"
 #include "pairgrad/framework/ops.hpp"
 
 namespace pairgrad {
 namespace {
 
-// In float64, where the squares of finite float32 values cannot overflow.
-double sum_of_squares(const Tensor& x) { return sum(square(cast(x, DType::float64))).item(); }
+// Calls work(i) for each of some tensors: for the small ones side by side, while a large one's kernels share it out.
+void for_each_size(const std::vector<Index>& sizes, const std::function<void(std::size_t)>& work) {
+  const Index total = std::accumulate(sizes.begin(), sizes.end(), Index{0});
+  std::vector<std::size_t> small;
+  for (std::size_t i = 0; i < sizes.size(); ++i) {
+    if (total < 8192 || sizes[i] > std::max<Index>(65536, total / threads())) {
+      work(i);
+    } else {
+      small.push_back(i);
+    }
+  }
+  kernels::parallel_for(std::ssize(small), [&](Index i) {
+    const NoGrad paused;
+    const AtOnce at_once;
+    work(small[i]);
+  });
+}
 
 }  // namespace
 
@@ -48,7 +67,7 @@ void Optimizer::check_coverage(const Gradients& gradients) const {
 
 // An infinity that is there already, as in a bias that masks, stays as it is.
 bool Optimizer::update_finitely(Slot& slot, const Tensor& gradient, double rate) const {
-  const auto is_finite = [](const Tensor& x) { return std::isfinite(sum(x).item()) || sum(x * 0).item() == 0; };
+  const auto is_finite = [](const Tensor& x) { return kernels::all_finite(x); };
   const Tensor old = slot.value;
   const Tensor pinned = is_finite(old) ? Tensor{} : abs(old) == std::numeric_limits<double>::infinity();
   if (pinned.defined()) slot.value = where(pinned, 0, old);
@@ -73,12 +92,18 @@ double Optimizer::step(const Gradients& gradients) {
   };
 
   std::vector<std::pair<Trained*, Slot>> changes;
-  double squares = 0;
+  std::vector<Index> sizes;
   for (Trained& trained : trained_) {
     if (trained.parameter.frozen() || !gradients.contains(trained.parameter)) continue;
-    squares += sum_of_squares(gradients[trained.parameter]);
-    require_finite(std::isfinite(squares), "the gradient of ", trained.path);
     changes.emplace_back(&trained, Slot{trained.parameter, trained.slot.moments, trained.slot.updates + 1});
+    sizes.push_back(trained.parameter.shape().elements());
+  }
+  std::vector<double> each_squares(changes.size());
+  for_each_size(
+      sizes, [&](std::size_t i) { each_squares[i] = kernels::sum_of_squares(gradients[changes[i].first->parameter]); });
+  double squares = 0;
+  for (std::size_t i = 0; i < changes.size(); ++i) {
+    require_finite(std::isfinite(squares += each_squares[i]), "the gradient of ", changes[i].first->path);
   }
   require_finite(std::isfinite(gradients.loss()), "the loss", "");
 
@@ -86,11 +111,12 @@ double Optimizer::step(const Gradients& gradients) {
   const double limit = recipe_.options.at("max_gradient_norm");
   const double scale = limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1;
   const double rate = learning_rate();
-  for (auto& [trained, slot] : changes) {
+  for_each_size(sizes, [&](std::size_t i) {
+    auto& [trained, slot] = changes[i];
     const Tensor gradient = gradients[trained->parameter];
     require_finite(update_finitely(slot, scale < 1 ? gradient * scale : gradient, rate), "the update of ",
                    trained->path);
-  }
+  });
   for (auto& [trained, slot] : changes) {
     trained->parameter.assign(std::exchange(slot.value, {}));
     trained->slot = std::move(slot);

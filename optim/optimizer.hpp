@@ -46,6 +46,7 @@ class Optimizer {
   };
 
   Optimizer(const Parameters& parameters, Recipe recipe);
+  /// Called for several parameters at once, on different threads.
   virtual void update(Slot& slot, const Tensor& gradient, double rate) const = 0;
 
  private:

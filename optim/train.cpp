@@ -32,6 +32,10 @@ std::string frozen_paths(const Members& model) {
   return paths;
 }
 
+bool is_listed(const Member& member, const std::string& paths) {
+  return ('\n' + paths).find('\n' + member.path + '\n') != std::string::npos;
+}
+
 class Run {
  public:
   Run(const MutableMembers& model, Optimizer& optimizer, const TrainOptions& options)
@@ -78,7 +82,8 @@ class Run {
     for (const auto& [name, value] : options_.notes) all["notes/" + name] = value;
     all["steps"] = std::to_string(options_.steps);
     all["threads"] = std::to_string(threads());
-    all["frozen"] = frozen_;
+    all["frozen"] = frozen_paths(model_);
+    all["frozen_at_start"] = frozen_at_start_;
     all["schedule_from"] = std::to_string(schedule_from_);
     Checkpoint checkpoint{
         weights_of(model_), optimizer_.state(), rng_.state(), all, {}, settings_as_metadata(model_, "weights")};
@@ -106,8 +111,9 @@ class Run {
       const double weight = loss.weight;
       require(weight >= 0 && std::isfinite(weight), "train: a loss's weight must be finite and not negative, but is {}",
               weight);
+      if (weight == 0) continue;
       Gradients gradients = tape.backward(std::move(loss));
-      if (options_.accumulate == 1 && weight > 0) return gradients;
+      if (options_.accumulate == 1) return gradients;
       total.add(gradients, weight);
       total_weight += weight;
     }
@@ -141,7 +147,7 @@ class Run {
       if (!member.parameter) continue;
       bool was_frozen = member.parameter->frozen();
       if (saved.options.contains("frozen")) {
-        was_frozen = ('\n' + saved.options.at("frozen")).find('\n' + member.path + '\n') != std::string::npos;
+        was_frozen = is_listed(member, saved.options.at("frozen"));
       } else if (const auto updates = saved.optimizer.find(member.path + "/updates");
                  updates != saved.optimizer.end() && taken > 0) {
         was_frozen = updates->second.item() == 0 || (was_frozen && updates->second.item() < static_cast<double>(taken));
@@ -164,7 +170,7 @@ class Run {
     const std::string folder = options_.out.string();
     const std::string saved_threads = saved.options["threads"];
     Metadata fixed = saved.options;
-    for (const char* name : {"steps", "threads", "frozen", "schedule_from"}) fixed.erase(name);
+    for (const char* name : {"steps", "threads", "frozen", "frozen_at_start", "schedule_from"}) fixed.erase(name);
     std::erase_if(fixed, [](const auto& option) { return option.first.starts_with("notes/"); });
     Metadata wanted = fixed_options();
     for (const Metadata& either : {wanted, fixed}) {
@@ -178,11 +184,13 @@ class Run {
             options_.steps);
     const auto taken = static_cast<Index>(Arrays{saved.optimizer}["steps"].item());
     schedule_from_ = std::max<Index>(0, std::strtoll(saved.options["schedule_from"].c_str(), nullptr, 10));
+    const bool starts_alike =
+        saved.options.contains("frozen_at_start") && saved.options["frozen_at_start"] == frozen_at_start_;
     if (options_.allow_changes) {
       schedule_from_ = std::ssize(saved.history);
     } else {
       require_same_schedule(saved, taken);
-      require_same_frozen(saved, taken);
+      if (!starts_alike) require_same_frozen(saved, taken);
     }
     require_progress(taken, options_.steps - std::ssize(saved.history));
 
@@ -195,6 +203,10 @@ class Run {
     } catch (const Error&) {
       set_weights(model_, own_weights);
       throw;
+    }
+    for (const Member& member : model_) {
+      if (member.parameter && starts_alike && !options_.allow_changes)
+        member.parameter->set_frozen(is_listed(member, saved.options["frozen"]));
     }
     rng_.set_state(saved.rng);
     history_ = std::move(saved.history);
@@ -211,8 +223,8 @@ class Run {
   RunFolder folder_;
   Rng rng_;
   std::vector<StepMetrics> history_;
-  std::string frozen_ = frozen_paths(model_);  // At the start, since the loss function may change it
-  Index schedule_from_ = 0;                    // The first step that today's schedule is known to have set
+  std::string frozen_at_start_ = frozen_paths(model_);  // The loss function may change them as the run goes.
+  Index schedule_from_ = 0;                             // The first step that today's schedule is known to have set
   Index filed_ = 0;
   bool was_resumed_ = false;
 };

@@ -62,7 +62,7 @@ std::vector<Atom> pdb_atoms(const std::string& text, Notes& notes) {
     line.resize(80, ' ');
     const auto columns = [&](int first, int last) { return gemmi::trim_str(line.substr(first - 1, last - first + 1)); };
     // Old files have the entry's code and a line number where the segment now is.
-    const std::string segment = std::isalpha(static_cast<unsigned char>(line[72])) != 0 ? columns(73, 76) : "";
+    const std::string segment = std::isdigit(static_cast<unsigned char>(line[79])) == 0 ? columns(73, 76) : "";
     atoms.push_back(
         {columns(13, 16),
          columns(17, 17),

@@ -15,17 +15,25 @@ constexpr double usual_step = 3.8;
 constexpr double longest_bonded_step = 4.3;
 // An atom that comes again within this distance is another conformer, not the next residue's.
 constexpr double shortest_step = 2.5;
+// Renumbering hides the length of a gap, but few are wider than this. A name makes one chain likelier.
+constexpr double widest_gap = 30;
 constexpr std::int64_t longest_gap_to_a_lone_end = 50;
 
 struct Residue {
   const Atom* first;
   std::map<std::string, const Atom*> atoms{};  // Of N, CA, C and CB
   bool has_others = false;
+  std::string other_name{};  // Of another residue in the same place
 
   bool has(const char* name) const { return atoms.count(name) > 0; }
   const Point& point() const { return atoms.at(has("CB") ? "CB" : "CA")->point; }
   const Point& anchor() const { return atoms.at(has("CA") ? "CA" : "CB")->point; }
-  std::int64_t number() const { return std::strtoll(first->number.c_str(), nullptr, 10); }
+  // Above 9999, PDB files count on from A000 in base 36.
+  std::int64_t number() const {
+    const std::string& text = first->number;
+    if (text.size() < 4 || text[0] < 'A') return std::strtoll(text.c_str(), nullptr, 10);
+    return std::strtoll(text.substr(0, 4).c_str(), nullptr, 36) - std::strtoll("A000", nullptr, 36) + 10'000;
+  }
   bool has_backbone() const { return has("N") && has("CA") && has("C"); }
   std::string title() const {
     return first->number + " (" + first->residue + (first->chain.empty() ? "" : ", chain " + first->chain) + ')';
@@ -49,13 +57,14 @@ Run residues_of(const std::vector<Atom>& atoms) {
         latest.try_emplace(atom.chain_prefix + atom.chain + ' ' + atom.segment + ' ' + atom.number);
     bool starts_one = is_new;
     if (!is_new) {
-      const Residue& earlier = residues[entry->second];
+      Residue& earlier = residues[entry->second];
       const auto twin = earlier.atoms.find(atom.name);
       const bool is_again = twin != earlier.atoms.end();
       const bool is_renamed = atom.residue != earlier.first->residue;
       if (is_again
               ? atom.conformer != twin->second->conformer || distance(atom.point, twin->second->point) < shortest_step
-              : is_renamed && !atom.conformer.empty()) {
+              : is_renamed && (!atom.conformer.empty() || atom.residue == earlier.other_name)) {
+        if (is_renamed) earlier.other_name = atom.residue;
         continue;
       }
       starts_one = is_again || is_renamed;
@@ -115,13 +124,13 @@ std::vector<std::pair<std::string, std::vector<Run>>> runs_by_name(const Run& re
 }
 
 // A residue that is bonded to none may lie between gaps, or beyond one, or be a ligand.
-bool is_part_of_chain(const Residue& lone, const Residue* before, const Residue* after) {
+bool is_part_of_chain(const Residue& lone, const Residue* before, const Residue* next, const Residue* after) {
   if (!is_known_amino_acid(lone.first->residue) && lone.first->is_hetero) return false;
   if (before && after && before->number() < lone.number() && lone.number() < after->number()) return true;
   const auto is_near = [](const Residue* a, const Residue* b) {
     return a && b && b->number() - a->number() <= longest_gap_to_a_lone_end && is_within_reach(*a, *b);
   };
-  return !lone.first->is_hetero && (is_near(before, &lone) || is_near(&lone, after));
+  return !lone.first->is_hetero && (is_near(before, &lone) || is_near(&lone, next) || is_near(&lone, after));
 }
 
 bool starts_another_chain(const Run& chain, const Run& run, bool is_named) {
@@ -134,7 +143,9 @@ bool starts_another_chain(const Run& chain, const Run& run, bool is_named) {
   const bool is_ligand =
       run.size() > 1 && std::all_of(run.begin(), run.end(), is_hetero) && !is_within_reach(chain.back(), run[0]);
   return chain.back().first->segment != run[0].first->segment || is_ligand || is_repeated(run[0]) ||
-         is_repeated(run.back()) || (!is_named && !is_within_reach(chain.back(), run[0]));
+         is_repeated(run.back()) ||
+         (!is_within_reach(chain.back(), run[0]) &&
+          distance(chain.back().anchor(), run[0].anchor()) > (is_named ? widest_gap : widest_gap / 2));
 }
 
 Chain chain_of(const Run& residues, const std::string& file, const std::string& name) {
@@ -172,11 +183,18 @@ std::vector<Chain> read_structure(const std::filesystem::path& path, Notes& note
       next_peptide =
           std::find_if(std::max(next_peptide, run + 1), runs.end(), [](const Run& each) { return each.size() > 1; });
       if (run->size() == 1 && !is_part_of_chain(run->front(), joined.empty() ? nullptr : &joined.back().back(),
+                                                run + 1 == runs.end() ? nullptr : &run[1].front(),
                                                 next_peptide == runs.end() ? nullptr : &next_peptide->front())) {
         left_out.push_back(run->front().title());
         continue;
       }
-      if (joined.empty() || starts_another_chain(joined.back(), *run, !name.empty())) joined.emplace_back();
+      if (joined.empty() || starts_another_chain(joined.back(), *run, !name.empty())) {
+        joined.emplace_back();
+      } else if (const Residue& last = joined.back().back();
+                 !are_bonded(last, run->front()) && !is_within_reach(last, run->front())) {
+        notes.push_back("took the break after residue " + last.title() +
+                        " for a gap, though the numbering leaves no room for one");
+      }
       joined.back().insert(joined.back().end(), run->begin(), run->end());
       if (joined.back().size() > most_residues) break;
     }

@@ -19,7 +19,7 @@ struct Chain {
 constexpr std::size_t most_residues = 10'000;
 constexpr std::size_t most_structure_bytes = std::size_t{1} << 30;
 
-/// What was left out of a file.
+/// What was left out of a file, or had to be guessed.
 using Notes = std::vector<std::string>;
 
 double distance(const Point& a, const Point& b);

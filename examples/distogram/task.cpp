@@ -44,9 +44,15 @@ void require_chain_contacts(const pg::Tensor& contacts) {
   pg::require(!is_padded,
               "{} row(s) of the contact map are empty, starting with row {}; remove padding and missing residues",
               empty_rows, pg::argmax(is_empty).item());
-  pg::require(share(apart == 1) > 0.5 && (n < 10 || share(apart == 2) > 0.1),
-              "the contact map lacks the pairs that are near in the sequence, as contact predictors leave them out; it "
-              "needs every pair within {} Å",
+  pg::require(
+      share(apart == 1) > 0.5 && (n < 10 || share(apart == 2) > 0.1) && (n < 40 || share(apart >= 3 && apart <= 5) > 0),
+      "the contact map lacks the pairs that are near in the sequence, as contact predictors leave them out; it "
+      "needs every pair within {} Å",
+      contact_distance);
+  const pg::Tensor neighbours = pg::sum(contacts && apart > 0, 1);
+  pg::require(pg::mean(neighbours).item() <= 15 && pg::max(neighbours).item() <= 35,
+              "the contact map has more contacts than fit within {} Å of a residue; threshold at that distance, and "
+              "remove padding",
               contact_distance);
   pg::require(n < 20 || share(apart == 5) < 1,
               "the contact map has every pair that is 5 apart in the sequence; it needs just the pairs within {} Å",

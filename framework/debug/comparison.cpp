@@ -68,8 +68,11 @@ class Comparison {
 
   // A sharp curve or a kink nearby needs a shorter step, and a sum that cancels a longer one. The ratios are not powers
   // of two, with which rounding would repeat itself.
-  std::array<double, 7> steps() const {
-    return {step_, step_ / 17, step_ * 17, step_ * 291, step_ * 4999, unit_step / 3, unit_step * 53};
+  std::vector<double> steps(Index first, Index end) const {
+    std::vector<double> all{step_, step_ / 17, step_ * 17, step_ * 291, step_ * 4999, unit_step / 3, unit_step * 53};
+    const double own = 101 * unit_step * std::abs(values_[first]);
+    if (end - first == 1 && own > 0 && own < step_ / 17) all.push_back(own);
+    return all;
   }
 
   std::optional<Index> search() {
@@ -106,7 +109,7 @@ class Comparison {
   }
 
   bool agrees(Index first, Index end) {
-    for (const double step : steps()) {
+    for (const double step : steps(first, end)) {
       const Slope numerical = slope(first, end, step, -step);
       if (numerical.is_resolved && numerical.error() <= allowance(first, end) + numerical.rounding) return true;
     }
@@ -117,10 +120,12 @@ class Comparison {
   std::optional<double> trusted_derivative(Index element) {
     const double swallowed = 4 * epsilon * experiment_.largest_result();
     std::vector<Slope> differing;
-    for (const double step : steps()) {
+    for (const double step : steps(element, element + 1)) {
       const Slope next = slope(element, element + 1, step, -step);
       if (!std::isfinite(gradient_[element])) return next.value / direction_[element];
-      if (!(next.error() > next.rounding) || (next.value == 0 && step < swallowed)) continue;
+      if (!(next.error() > next.rounding) ||
+          (next.value == 0 && step * std::min(1.0, std::abs(next.analytic)) < swallowed))
+        continue;
       for (const Slope& earlier : differing) {
         if (std::abs(earlier.value - next.value) < 0.02 * next.error()) return earlier.value / direction_[element];
       }
@@ -161,7 +166,9 @@ class Comparison {
       moved += change != 0 ? 1 : 0;
     }
     double analytic = 0;
-    for (Index i = first; i < end; ++i) analytic += gradient_[i] * (moved_value(i, to) - moved_value(i, from));
+    for (Index i = first; i < end; ++i) {
+      if (std::isfinite(values_[i])) analytic += gradient_[i] * (moved_value(i, to) - moved_value(i, from));
+    }
     // An output that is small by cancellation still has the rounding of the typical one.
     const double typical = root_mean_square(high);
     const double rounding = 16 * epsilon * std::sqrt(moved_squares + (moved + 1) * typical * typical) / (to - from);

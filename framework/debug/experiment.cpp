@@ -58,10 +58,38 @@ void Experiment::reading(const Parameter& parameter, Tensor& value) {
 void Experiment::stopping(Tensor& value) {
   const std::lock_guard lock(mutex_);
   stops_gradients = true;
+  if (phase_ == Phase::noting_stopped && value.defined()) {
+    std::set<std::size_t> behind = stops_behind({&value, 1});
+    behind.insert(stopped_.size());
+    value = value.array();  // Apart from the tensor that goes on with its gradient
+    stops_behind_[value.shared_value()] = std::move(behind);
+  }
   if (phase_ == Phase::noting_stopped) stopped_.push_back(value);
   if (phase_ != Phase::holding_stopped || next_stopped_ == stopped_.size()) return;
   const Tensor& held = stopped_[next_stopped_++];
   if (held.defined() && value.defined() && held.shape() == value.shape()) value = held;
+}
+
+std::set<std::size_t> Experiment::stops_behind(std::span<const Tensor> tensors) {
+  std::set<std::size_t> all;
+  for (const Tensor& x : tensors) {
+    const auto found = x.defined() ? stops_behind_.find(x.shared_value()) : stops_behind_.end();
+    if (found != stops_behind_.end()) all.insert(found->second.begin(), found->second.end());
+  }
+  return all;
+}
+
+void Experiment::called(const Operation& /*operation*/, std::span<const Tensor> inputs, const Tensor& result) {
+  if (phase_ == Phase::noting_stopped && result.defined()) stops_behind_[result.shared_value()] = stops_behind(inputs);
+}
+
+// What a user's operation stops within its own forward pass must move, or a missing gradient would pass.
+void Experiment::adopting(const Tensor& output, std::span<const Tensor> inputs) {
+  if (phase_ != Phase::noting_stopped) return;
+  const std::set<std::size_t> outside = stops_behind(inputs);
+  for (const std::size_t stop : stops_behind({&output, 1})) {
+    if (!outside.contains(stop)) stopped_[stop] = {};
+  }
 }
 
 // Only the calling thread gets this far with an older Rng, since tiles may not draw from one.
@@ -148,6 +176,7 @@ void Experiment::differentiate() {
   if (holds_stopped_) {
     const Override phase(phase_, Phase::noting_stopped);
     stopped_.clear();
+    stops_behind_.clear();
     run(input_values());
   }
   Tape tape;

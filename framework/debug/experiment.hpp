@@ -48,8 +48,11 @@ class Experiment final : Observer {
   void reading(const Parameter& parameter, Tensor& value) override;
   void finished(std::string_view operation, bool backward, const Tensor& result) override;
   void stopping(Tensor& value) override;
+  void called(const Operation& operation, std::span<const Tensor> inputs, const Tensor& result) override;
+  void adopting(const Tensor& output, std::span<const Tensor> inputs) override;
   void drawing(Rng& rng, Moment created) override;
   std::vector<Tensor> input_values() const;
+  std::set<std::size_t> stops_behind(std::span<const Tensor> tensors);
   void restore_rngs();
   Tensor run(const std::vector<Tensor>& inputs);
 
@@ -58,7 +61,8 @@ class Experiment final : Observer {
   bool random_parameters_;
   bool holds_stopped_;
   enum class Phase { unchanged, noting_stopped, holding_stopped, other } phase_ = Phase::other;
-  std::vector<Tensor> stopped_;
+  std::vector<Tensor> stopped_;  // In the order of a run; undefined for those that are not to be held
+  std::map<std::weak_ptr<Value>, std::set<std::size_t>, std::owner_less<>> stops_behind_;
   std::size_t next_stopped_ = 0;
   std::vector<double> cotangent_;
   std::optional<double> largest_;

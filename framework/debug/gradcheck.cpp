@@ -81,7 +81,7 @@ GradcheckReport report_of(Experiment& experiment, std::size_t inputs, const std:
 GradcheckReport detail::gradcheck(const ListFunction& function, const std::vector<Tensor>& inputs,
                                   const std::optional<Members>& module, const GradcheckOptions& options) {
   require(options.tolerance >= 0, "gradcheck: the tolerance must not be negative, but is {}", options.tolerance);
-  // Stopped values move at first, since a user's operation may use them for a result that it gives its own rule.
+  // Holding stopped values takes more time, and leaves the planner unchecked, so it is the second try.
   for (bool holds_stopped = false;; holds_stopped = true) {
     Experiment experiment(function, inputs, options, holds_stopped);
     if (!holds_stopped) experiment.try_unchanged(inputs);

@@ -161,7 +161,7 @@ Array cast(const Array& x, DType dtype) {
 Array accumulate(Array a, Array b) {
   if (!is_writable(a)) std::swap(a, b);
   Array sum = is_writable(a) ? a : empty(a.shape, a.dtype);
-  map_into<true>(sum, std::plus<>{}, a, b);
+  map_into(sum, Formula::add, a, b);
   return sum;
 }
 

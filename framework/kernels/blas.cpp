@@ -86,8 +86,8 @@ class OneBlasThread {
 }  // namespace
 
 bool blas_is_safe() {
-  constexpr Index buffer_bytes = Index{160} << 20;
-  return openblas_get_parallel() != serial && threads() <= 32 && address_space_left() > threads() * buffer_bytes;
+  return openblas_get_parallel() != serial && threads() <= 32 &&
+         address_space_left() == std::numeric_limits<Index>::max();
 }
 
 template <class T>

@@ -11,8 +11,8 @@ std::string blas_kernel();
 
 namespace kernels {
 
-/// False for a serial OpenBLAS, which may not be thread-safe; for more callers than it may have buffers for; and if it
-/// could not map those, which would end the program.
+/// False for a serial OpenBLAS, which may not be thread-safe; for more callers than it may have buffers for; and under
+/// `ulimit -v`, where failing to map one would end the program.
 bool blas_is_safe();
 
 /// Whether BLAS can take the matrix: one stride is 1, the other clears it, and every size fits in its `int`.

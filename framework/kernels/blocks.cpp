@@ -65,13 +65,14 @@ void for_each_block(std::span<const Array* const> arrays, const std::function<vo
   const bool transposes = nest.pair_up_dense_axes();
   const Loop& across = nest.loops[0];
   const Loop& down = nest.loops[1];
-  const Index columns = std::min(across.count, rows_per_task(transposes ? std::min<Index>(down.count, 128) : 1));
-  const Index rows = std::min(down.count, rows_per_task(columns));
+  const Index block_size = rows_per_task(size, 1);
+  const Index columns = std::min(across.count, block_size / (transposes ? std::min<Index>(down.count, 128) : 1));
+  const Index rows = std::min(down.count, block_size / columns);
   const Index blocks_across = divide_up(across.count, columns);
   const Index blocks_down = divide_up(down.count, rows);
   const Index blocks = size / (across.count * down.count) * blocks_down * blocks_across;
 
-  parallel_pieces(blocks, rows_per_task(rows * columns), [&](Index first, Index end) {
+  parallel_pieces(blocks, block_size / (rows * columns), [&](Index first, Index end) {
     for (Index number = first; number < end; ++number) {
       std::array<Index, Shape::max_rank> start{number % blocks_across * columns,
                                                number / blocks_across % blocks_down * rows};

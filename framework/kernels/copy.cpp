@@ -1,38 +1,9 @@
 #include <cmath>
 
-#include "pairgrad/framework/kernels/blocks.hpp"
-#include "pairgrad/framework/kernels/simd.hpp"
+#include "pairgrad/framework/kernels/routines.hpp"
 
 namespace pairgrad::kernels {
 namespace {
-
-// How many lines are turned at once: as groups of four, side by side, since shuffles within such a group are cheap.
-template <class T>
-constexpr Index turned_lines = lanes<T> >= 8 ? 8 : 4;
-
-// Turns lines of four values into four rows.
-template <class T, std::size_t... I>
-[[gnu::always_inline]] inline void turn(const T* from, Index from_stride, T* to, Index to_stride,
-                                        std::index_sequence<I...> /*lanes*/) {
-  constexpr std::size_t n = sizeof...(I);
-  typename Shuffleable<T, n>::Type in[4];
-#pragma GCC unroll 4
-  for (int i = 0; i < 4; ++i) {
-    typename Shuffleable<T, 4>::Type near, far;
-    std::memcpy(&near, from + i * from_stride, sizeof near);
-    std::memcpy(&far, from + (i + n - 4) * from_stride, sizeof far);
-    in[i] = __builtin_shufflevector(near, far, I...);
-  }
-  const auto low = [](auto a, auto b) { return __builtin_shufflevector(a, b, (I / 4 * 4 + I % 4 / 2 + I % 2 * n)...); };
-  const auto high = [](auto a, auto b) {
-    return __builtin_shufflevector(a, b, (I / 4 * 4 + I % 4 / 2 + I % 2 * n + 2)...);
-  };
-  const auto store = [&](int i, auto row) { std::memcpy(to + i * to_stride, &row, sizeof row); };
-  store(0, low(low(in[0], in[2]), low(in[1], in[3])));
-  store(1, high(low(in[0], in[2]), low(in[1], in[3])));
-  store(2, low(high(in[0], in[2]), high(in[1], in[3])));
-  store(3, high(high(in[0], in[2]), high(in[1], in[3])));
-}
 
 template <class To, class From>
 To converted(From value) {
@@ -57,63 +28,14 @@ void copy_one_by_one(const Matrix<From>& from, const Matrix<To>& to) {
   }
 }
 
-// `from` is dense along its rows' index, and `to` along its columns'.
-template <class T>
-[[gnu::flatten]] void copy_transposing(const Matrix<T> from, const Matrix<T> to) {
-  const Index rows = to.rows / 4 * 4;
-  constexpr Index step = turned_lines<T>;
-  const Index columns = to.columns / step * step;
-  const auto square = [&](Index i, Index j) {
-    turn(from.data + i + j * from.column_stride, from.column_stride, to.row(i) + j, to.row_stride,
-         std::make_index_sequence<step>{});
-  };
-  // Lines that lie far apart often share a cache set, so that side is walked four lines at a time.
-  constexpr Index run = 64;
-  if (to.row_stride > from.column_stride) {
-    for (Index first = 0; first < columns; first += run) {
-      for (Index i = 0; i < rows; i += 4) {
-        for (Index j = first; j < std::min(columns, first + run); j += step) square(i, j);
-      }
-    }
-  } else {
-    for (Index first = 0; first < rows; first += run) {
-      for (Index j = 0; j < columns; j += step) {
-        for (Index i = first; i < std::min(rows, first + run); i += 4) square(i, j);
-      }
-    }
-  }
-  if (rows < to.rows) copy_one_by_one(from.some_rows(rows, to.rows - rows), to.some_rows(rows, to.rows - rows));
-  if (const Index rest = to.columns - columns; rest > 0) {
-    copy_one_by_one(from.some_columns(columns, rest).transposed(), to.some_columns(columns, rest).transposed());
-  }
-}
-
 }  // namespace
-
-template <class T>
-void copy(const Matrix<T>& from, const Matrix<T>& to) {
-  if (to.column_stride == 1 && from.column_stride == 1) {
-    for (Index i = 0, rows = to.rows, columns = to.columns; i < rows; ++i) {
-      const T* in = from.row(i);
-      T* out = to.row(i);
-      for_each_vector<T>(columns, [&](Index j, auto part) { part.store(out + j, part.load(in + j)); });
-    }
-  } else if (to.column_stride == 1 && from.row_stride == 1) {
-    copy_transposing(from, to);
-  } else {
-    copy_one_by_one(from, to);
-  }
-}
-
-template void copy(const Matrix<float>&, const Matrix<float>&);
-template void copy(const Matrix<double>&, const Matrix<double>&);
 
 void copy(const Array& from, const Array& to) {
   for_each_block(std::array{&to, &from}, [&](const Block& block) {
     with_type(from.dtype, [&]<class From>() {
       with_type(to.dtype, [&]<class To>() {
         if constexpr (std::is_same_v<From, To> && std::is_floating_point_v<To>) {
-          copy(block.matrix<From>(1), block.matrix<To>(0));
+          routines<To>().copy(block.matrix<From>(1), block.matrix<To>(0));
         } else {
           copy_one_by_one(block.matrix<From>(1), block.matrix<To>(0));
         }

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "pairgrad/framework/kernels/reduce.hpp"
 #include "pairgrad/framework/kernels/threads.hpp"
 
 namespace pairgrad::kernels {
@@ -21,7 +22,7 @@ Array gather(const Array& x, const Array& indices) {
   const Index inner = x.shape[2];
   Array out = empty({x.shape[0], n, inner}, x.dtype);
   with_type(x.dtype, [&]<class T>() {
-    parallel_pieces(x.shape[0] * n, rows_per_task(inner), [&](Index first, Index end) {
+    parallel_pieces(x.shape[0] * n, rows_per_task(x.shape[0] * n, inner), [&](Index first, Index end) {
       for (Index i = first; i < end; ++i) {
         const Index source = i / n * count + indices.data<Index>()[i % n];
         std::copy_n(x.data<T>() + source * inner, inner, out.data<T>() + i * inner);
@@ -35,17 +36,31 @@ Array scatter_add(const Array& values, const Array& indices, Index count) {
   const Index n = indices.size();
   const Index inner = values.shape[2];
   // One index may come very often, and a long float32 sum loses digits.
-  const Array out = zeros({values.shape[0], count, inner}, DType::float64);
+  // A small table gets a partial sum for each run of indices, while a large one is shared out by its rows.
+  const bool is_small = 4 * count <= n / (2 * free_threads());
+  const Index tasks = free_threads() == 1 || values.size() < 65536 ? 1 : divide_up(2 * free_threads(), values.shape[0]);
+  const Array out = zeros({is_small ? tasks : 1, values.shape[0], count, inner}, DType::float64);
   with_float_type(values.dtype, [&]<class T>() {
-    parallel_pieces(values.shape[0], rows_per_task(n * inner), [&](Index first, Index end) {
-      for (Index i = first * n; i < end * n; ++i) {
-        const T* from = values.data<T>() + i * inner;
-        double* to = out.data<double>() + (i / n * count + indices.data<Index>()[i % n]) * inner;
-        for (Index j = 0; j < inner; ++j) to[j] += from[j];
+    parallel_pieces(values.shape[0] * tasks, rows_per_task(n * inner / tasks), [&](Index first_task, Index end) {
+      for (Index number = first_task; number < end; ++number) {
+        const Index outer = number / tasks;
+        const Index task = number % tasks;
+        const auto share = [&](Index total, bool is_cut) {
+          return is_cut ? std::pair{total * task / tasks, total * (task + 1) / tasks} : std::pair{Index{0}, total};
+        };
+        const auto [first, last] = share(n, is_small);
+        const auto [lowest, highest] = share(count, !is_small);
+        double* table = out.data<double>() + ((is_small ? task : 0) * values.shape[0] + outer) * count * inner;
+        for (Index i = first; i < last; ++i) {
+          const Index row = indices.data<Index>()[i];
+          if (row < lowest || row >= highest) continue;
+          const T* from = values.data<T>() + (outer * n + i) * inner;
+          for (Index j = 0; j < inner; ++j) table[row * inner + j] += from[j];
+        }
       }
     });
   });
-  return cast(out, values.dtype);
+  return cast(reshape(sum(out, {0}), out.shape.from(1)), values.dtype);
 }
 
 }  // namespace pairgrad::kernels

@@ -6,7 +6,6 @@
 namespace pairgrad::kernels {
 
 struct LayerNormGradients {
-  Array x;
   Array scale;
   Array offset;
 };
@@ -14,6 +13,8 @@ struct LayerNormGradients {
 /// Writes to the contiguous `out`, and returns the moments [rows, 2] for the backward pass.
 Array layer_norm(const Array& x, const Array& scale, const Array& offset, double epsilon, const Array& out);
 
-LayerNormGradients layer_norm_backward(const Array& grad, const Array& x, const Array& scale, const Array& moments);
+/// Writes the gradient of `x`, plus the optional `start`, to `d_x`, which may be `start` or `grad`.
+LayerNormGradients layer_norm_backward(const Array& grad, const Array& x, const Array& scale, const Array& moments,
+                                       const Array& start, const Array& d_x);
 
 }  // namespace pairgrad::kernels

@@ -9,9 +9,9 @@
 #include <array>
 #include <cstdlib>
 #include <thread>
+#include <tuple>
 
 #include "pairgrad/framework/kernels/cgroup.hpp"
-#include "pairgrad/framework/kernels/simd.hpp"
 
 namespace pairgrad {
 
@@ -66,7 +66,5 @@ std::int64_t available_memory() {
   return std::min<std::int64_t>({sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), kernels::cgroup_limits().memory,
                                  limit_of(RLIMIT_AS), limit_of(RLIMIT_DATA), limit_of(RLIMIT_RSS)});
 }
-
-std::string instruction_set() { return xsimd::default_arch::name(); }
 
 }  // namespace pairgrad

@@ -20,7 +20,7 @@ std::int64_t address_space_left();
 
 }  // namespace kernels
 
-/// The vector instruction set that the kernels were built for.
+/// The vector instructions in use: "baseline", which is SSE2 or NEON, "avx2" or "avx512".
 std::string instruction_set();
 
 }  // namespace pairgrad

@@ -2,14 +2,35 @@
 
 #include <vector>
 
-#include "pairgrad/framework/kernels/matrix.hpp"
+#include "pairgrad/framework/kernels/blas.hpp"
 #include "pairgrad/framework/kernels/reduce.hpp"
+#include "pairgrad/framework/kernels/routines.hpp"
 #include "pairgrad/framework/kernels/threads.hpp"
 
 namespace pairgrad::kernels {
 namespace {
 
 constexpr Index products_per_task = Index{1} << 19;
+
+// out = a b + start, on the calling thread. `start` may be omitted or be `out` itself; both have unit column stride.
+template <class T>
+void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, const Matrix<T>& start) {
+  const Routines<T>& own = routines<T>();
+  const bool is_large = std::min({a.rows, a.columns, b.columns}) >= 64 &&
+                        static_cast<double>(a.rows * a.columns) * static_cast<double>(b.columns) >= 3e7;
+  if (is_large && blas_accepts(a) && blas_accepts(b) && blas_accepts(out) && blas_is_safe()) {
+    if (start.data && start.data != out.data) own.copy(start, out);
+    return blas_multiply(a, b, out, start.data != nullptr);
+  }
+  if (out.columns < 16 && out.rows >= 32 && a.row_stride == 1 && a.columns >= 32 && !start.data) {
+    // So few columns leave the registers half empty, while the transposed product can read `a` in place.
+    const Array memory = empty({out.columns, out.rows}, dtype_of<T>);
+    const Matrix<T> turned = matrix_of<T>(memory, 0);
+    own.multiply(b.transposed(), a.transposed(), turned, {});
+    return own.copy(turned.transposed(), out);
+  }
+  own.multiply(a, b, out, start);
+}
 
 // A weight gradient is small but sums over very many rows, so it is the depth that must be shared out.
 template <class T>
@@ -76,6 +97,21 @@ void matmul_into(const Array& out, const Array& a, const Array& b, Array start) 
   };
   with_float_type(a.dtype, [&]<class T>() {
     multiply_all<T>(batched(a), batched(b), out, start.defined() ? broadcast(start, out.shape) : start);
+  });
+}
+
+void PackedFactor::multiply_into(const Array& out, const Array& a, const Array& b, const Array& start) {
+  with_float_type(a.dtype, [&]<class T>() {
+    const Routines<T>& own = routines<T>();
+    std::call_once(is_packed_, [&] {
+      panels_ = empty({b.shape[0], divide_up(b.shape[1], own.panel_width), own.panel_width}, b.dtype);
+      own.pack(matrix_of<T>(b, 0), panels_.data<T>());
+    });
+    const Matrix<T> starts = start.defined() ? matrix_of<T>(broadcast(start, out.shape), 0) : Matrix<T>{};
+    parallel_pieces(a.shape[0], rows_per_task(a.shape[0], out.shape[1]), [&](Index first, Index end) {
+      own.multiply_packed(matrix_of<T>(a, 0).some_rows(first, end - first), panels_.data<T>(),
+                          matrix_of<T>(out, 0).some_rows(first, end - first), starts.some_rows(first, end - first));
+    });
   });
 }
 

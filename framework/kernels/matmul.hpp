@@ -1,5 +1,7 @@
 #pragma once
 
+#include <mutex>
+
 #include "pairgrad/framework/kernels/array.hpp"
 
 namespace pairgrad::kernels {
@@ -16,5 +18,16 @@ Array matmul(const Array& a, const Array& b, Array start = {});
 
 /// The same into `out`, whose rows are dense.
 void matmul_into(const Array& out, const Array& a, const Array& b, Array start = {});
+
+/// For many products with the same small matrix `b`, which is rearranged once, on first use.
+class PackedFactor {
+ public:
+  /// out = a b + start, for matrices. `out` and `start`, which may be omitted, be one row or be `out`, have dense rows.
+  void multiply_into(const Array& out, const Array& a, const Array& b, const Array& start);
+
+ private:
+  std::once_flag is_packed_;
+  Array panels_;
+};
 
 }  // namespace pairgrad::kernels

@@ -29,12 +29,4 @@ Matrix<T> matrix_of(const Array& x, Index index) {
           x.shape[-1] == 1 ? 1 : x.strides[-1]};
 }
 
-/// Copies between matrices of one size and any strides.
-template <class T>
-void copy(const Matrix<T>& from, const Matrix<T>& to);
-
-/// out = a b + start, on the calling thread. `start` may be omitted or be `out` itself; both have unit column stride.
-template <class T>
-void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, const Matrix<T>& start = {});
-
 }  // namespace pairgrad::kernels

@@ -9,7 +9,7 @@
 
 #include "pairgrad/framework/kernels/error.hpp"
 #include "pairgrad/framework/kernels/machine.hpp"
-#include "pairgrad/framework/kernels/shape.hpp"
+#include "pairgrad/framework/kernels/threads.hpp"
 
 #ifdef __linux__
 #include <malloc.h>
@@ -172,7 +172,7 @@ SharedPool& shared_pool() {
 // A thread gets back the small blocks that it freed last, which are still in its core's cache.
 thread_local bool thread_has_ended = false;
 struct ThreadCache : FreeLists {
-  static constexpr std::size_t capacity = 4 * mebibyte;
+  static std::size_t capacity() { return std::min(4 * mebibyte, 16 * mebibyte / threads()); }
   static constexpr std::size_t largest_block = mebibyte;
 
   void flush() {
@@ -190,7 +190,7 @@ thread_local ThreadCache thread_cache;
 void recycle(Block block) {
   const std::size_t bytes = size_of_class(block.size_class);
   if (reuse_blocks && !thread_has_ended && bytes <= ThreadCache::largest_block &&
-      thread_cache.bytes + bytes <= ThreadCache::capacity) {
+      thread_cache.bytes + bytes <= ThreadCache::capacity()) {
     thread_cache.push(block);
   } else {
     shared_pool().give(block);

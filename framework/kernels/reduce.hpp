@@ -1,5 +1,8 @@
 #pragma once
 
+#include <span>
+#include <vector>
+
 #include "pairgrad/framework/kernels/array.hpp"
 
 // These keep the reduced axes, with size 1. They take float or int64 arrays and distinct axes counted from the front.
@@ -13,5 +16,8 @@ Array max(const Array& x, const Axes& axes);
 
 /// Undoes broadcasting: sums `x` down to `shape`.
 Array sum_to(const Array& x, const Shape& shape);
+
+/// In each list of arrays of one shape and type, adds the others, in order, onto the first, which is contiguous.
+void add_onto_first(std::span<std::vector<Array>> lists);
 
 }  // namespace pairgrad::kernels

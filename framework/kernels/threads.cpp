@@ -16,6 +16,7 @@ namespace pairgrad {
 namespace {
 
 thread_local bool within_task = false;
+thread_local const Rehearsal* rehearsal = nullptr;
 
 std::atomic<int>& thread_count() {
   static std::atomic<int> count = available_cores();
@@ -130,6 +131,10 @@ class Workers {
 
 }  // namespace
 
+Rehearsal::Rehearsal() : outer_(std::exchange(rehearsal, this)) {}
+
+Rehearsal::~Rehearsal() { rehearsal = outer_; }
+
 int threads() { return thread_count(); }
 
 void set_threads(int count) {
@@ -146,9 +151,13 @@ void kernels::parallel_for(Index count, const std::function<void(Index)>& task) 
   }
   static Workers& workers = *new Workers;  // Never destroyed: its threads sleep until the process ends.
   const auto job = std::make_shared<Job>(count, task);
-  workers.offer(job);
+  const auto start = std::chrono::steady_clock::now();
+  if (!rehearsal) workers.offer(job);
   job->work(0);
   job->finish();
+  if (rehearsal)
+    rehearsal->seconds_by_tasks[count] +=
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 }  // namespace pairgrad

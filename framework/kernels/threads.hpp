@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "pairgrad/framework/kernels/shape.hpp"
 
@@ -10,6 +11,21 @@ namespace pairgrad {
 int threads();
 /// Sets that number, from 1 to 1024, for the whole process.
 void set_threads(int count);
+
+/// While it lives, work that this thread would share out runs on it alone, and is timed by its number of tasks. That
+/// shows how well a plan would use more cores than the machine has.
+class Rehearsal {
+ public:
+  Rehearsal();
+  Rehearsal(const Rehearsal&) = delete;
+  Rehearsal& operator=(const Rehearsal&) = delete;
+  ~Rehearsal();
+
+  mutable std::map<Index, double> seconds_by_tasks;
+
+ private:
+  const Rehearsal* outer_;
+};
 
 namespace kernels {
 
@@ -32,6 +48,12 @@ int free_threads();
 
 /// How many rows of `row_size` elements make a task worth handing to another thread.
 constexpr Index rows_per_task(Index row_size) { return std::max<Index>(1, 32768 / std::max<Index>(1, row_size)); }
+
+/// The same, but fewer if `rows` would otherwise not make two tasks for each thread.
+inline Index rows_per_task(Index rows, Index row_size) {
+  const Index most = rows_per_task(row_size);
+  return rows <= most || free_threads() == 1 ? most : std::clamp(rows / (2 * free_threads()), divide_up(most, 8), most);
+}
 
 }  // namespace kernels
 }  // namespace pairgrad

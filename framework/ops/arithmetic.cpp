@@ -1,20 +1,18 @@
 #include "pairgrad/framework/ops/arithmetic.hpp"
 
 #include "pairgrad/framework/kernels/reduce.hpp"
+#include "pairgrad/framework/ops/creation.hpp"
 #include "pairgrad/framework/ops/mapping.hpp"
 
 namespace pairgrad {
 namespace {
 
-using detail::map_over;
 using detail::map_result;
 using kernels::Array;
-using kernels::choose;
-using kernels::indicator;
+using kernels::Formula;
 using kernels::map;
+using kernels::map_over;
 using kernels::sum_to;
-
-constexpr bool integers_too = true;
 
 // Both operands in one type, no narrower than `least`.
 struct Operands {
@@ -29,13 +27,13 @@ struct Operands {
 };
 
 // `d_left` and `d_right` take the gradient and the call, and give a gradient in the result's shape.
-template <bool Integers, class Forward, class DLeft, class DRight>
-Tensor binary(const char* name, const Operands& operands, Forward forward, Reads reads, DLeft d_left, DRight d_right) {
+template <class DLeft, class DRight>
+Tensor binary(const char* name, const Operands& operands, Formula forward, Reads reads, DLeft d_left, DRight d_right) {
   return operate({.name = name,
                   .axes = element_wise,
                   .shape = operands.shape,
                   .dtype = operands.tensors[0].dtype(),
-                  .forward = [=](Call& call) { return map_result<Integers>(call, forward, call[0], call[1]); },
+                  .forward = [=](Call& call) { return map_result(call, forward, call[0], call[1]); },
                   .reads = reads,
                   .backward =
                       [=](Array grad, const Call& call, InputGradients& inputs) {
@@ -51,43 +49,26 @@ Tensor binary(const char* name, const Operands& operands, Forward forward, Reads
 // Three kinds of derivative: 1, a function of the gradient and one operand, and a function of it and both.
 constexpr auto unchanged = [](Array grad, const Call& /*call*/) { return grad; };
 
-template <std::size_t Input, class F>
-auto with_operand(F f) {
-  return [=](Array grad, const Call& call) { return map_over(f, std::move(grad), call[Input]); };
-}
+template <std::size_t Input, Formula F>
+constexpr auto with_operand = [](Array grad, const Call& call) { return map_over(F, std::move(grad), call[Input]); };
 
-template <class F>
-auto with_both(F f) {
-  return [=](Array grad, const Call& call) { return map_over(f, std::move(grad), call[0], call[1]); };
-}
+template <Formula F, std::size_t First = 0>
+constexpr auto with_both =
+    [](Array grad, const Call& call) { return map_over(F, std::move(grad), call[First], call[1 - First]); };
 
-// The gradient's share for `a`, which wins where `beats(a, b)`.
-template <class Beats>
-auto winners_share(Beats beats) {
-  return [=]<class V>(V grad, V a, V b) { return choose(a == b, grad * V(0.5), choose(beats(b, a), V(0), grad)); };
-}
-
-template <class Forward, class Beats>
-Tensor extreme(const char* name, const Operand& left, const Operand& right, Forward forward, Beats beats) {
-  const Tensor result =
-      binary<integers_too>(name, {name, left, right}, forward, {0b11}, with_both(winners_share(beats)),
-                           with_both([=](auto grad, auto a, auto b) { return winners_share(beats)(grad, b, a); }));
+template <Formula Share>
+Tensor extreme(const char* name, const Operand& left, const Operand& right, Formula forward) {
+  const Tensor result = binary(name, {name, left, right}, forward, {0b11}, with_both<Share>, with_both<Share, 1>);
   return cast(result, std::max(left.least_dtype(), right.least_dtype()));
 }
 
-template <class Holds>
-Tensor compare(const char* name, const Operand& left, const Operand& right, Holds holds) {
+Tensor compare(const char* name, const Operand& left, const Operand& right, Formula holds, std::size_t first = 0) {
   const Operands operands(name, left, right);
   const auto forward = [=](Call& call) {
-    const auto test = [=]<class V>(V x, V y) { return indicator<V>(holds(x, y)); };
-    return kernels::cast(map<integers_too>(test, call[0], call[1]), DType::boolean);
+    return kernels::cast(map(holds, call[first], call[1 - first]), DType::boolean);
   };
   return operate({name, element_wise, operands.shape, DType::boolean, forward}, operands.tensors);
 }
-
-constexpr auto power = [](auto base, auto exponent) {
-  return kernels::lane_by_lane([](auto x, auto y) { return std::pow(x, y); }, base, exponent);
-};
 
 Index whole_power(Index base, Index exponent) {
   require(exponent >= 0, "pow: an integer has no integer power {}; make the base or the exponent a float", exponent);
@@ -103,58 +84,49 @@ Index whole_power(Index base, Index exponent) {
 }  // namespace
 
 Tensor operator+(const Operand& left, const Operand& right) {
-  return binary<integers_too>("add", {"add", left, right}, std::plus<>{}, {}, unchanged, unchanged);
+  return binary("add", {"add", left, right}, Formula::add, {}, unchanged, unchanged);
 }
 
 Tensor operator-(const Operand& left, const Operand& right) {
-  return binary<integers_too>("subtract", {"subtract", left, right}, std::minus<>{}, {}, unchanged,
-                              [](Array grad, const Call&) { return map_over(std::negate<>{}, std::move(grad)); });
+  return binary("subtract", {"subtract", left, right}, Formula::subtract, {}, unchanged,
+                [](Array grad, const Call&) { return map_over(Formula::negate, std::move(grad)); });
 }
 
 Tensor operator*(const Operand& left, const Operand& right) {
   const Operands factors("multiply", left, right);
-  return binary<integers_too>("multiply", factors, std::multiplies<>{},
-                              partners_of(factors.tensors[0], factors.tensors[1]), with_operand<1>(std::multiplies<>{}),
-                              with_operand<0>(std::multiplies<>{}));
+  return binary("multiply", factors, Formula::multiply, partners_of(factors.tensors[0], factors.tensors[1]),
+                with_operand<1, Formula::multiply>, with_operand<0, Formula::multiply>);
 }
 
 Tensor operator/(const Operand& left, const Operand& right) {
   const Operands operands("divide", left, right, DType::float32);
-  return binary<false>("divide", operands, std::divides<>{}, {is_tracked(operands.tensors[1]) ? 0b11U : 0b10U},
-                       with_operand<1>(std::divides<>{}),
-                       with_both([](auto grad, auto a, auto b) { return -grad * (a / b / b); }));
+  return binary("divide", operands, Formula::divide, {is_tracked(operands.tensors[1]) ? 0b11U : 0b10U},
+                with_operand<1, Formula::divide>, with_both<Formula::divisor_gradient>);
 }
 
 Tensor operator-(const Tensor& x) { return x * -1; }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
-  if (!is_float(base.least_dtype()) && !is_float(exponent.least_dtype())) {
-    const Operands operands("pow", base, exponent);
-    const auto forward = [](Call& call) {
-      const auto whole = []<class V>(V a, V b) {
-        if constexpr (std::is_integral_v<V>) return whole_power(a, b);
-        return a;
-      };
-      return map_result<integers_too>(call, whole, call[0], call[1]);
-    };
-    return compute(operate({"pow", element_wise, operands.shape, DType::int64, forward}, operands.tensors));
+  const Operands operands("pow", base, exponent);
+  if (is_float(operands.tensors[0].dtype())) {
+    return binary("pow", operands, Formula::power, {0b11}, with_both<Formula::base_gradient>,
+                  with_both<Formula::exponent_gradient>);
   }
-  return binary<false>(
-      "pow", {"pow", base, exponent, DType::float32}, power, {0b11},
-      with_both([]<class V>(V grad, V a, V b) { return choose(b == V(0), V(0), grad * b * power(a, b - V(1))); }),
-      with_both([]<class V>(V grad, V a, V b) {
-        return choose(a == V(0) && b >= V(0), V(0), grad * power(a, b) * kernels::logarithm(a));
-      }));
+  const auto forward = [](Call& call) {
+    const auto values = [&](int i) { return Tensor(kernels::broadcast(call[i], call.shape)).to_vector<Index>(); };
+    std::vector<Index> powers = values(0);
+    std::transform(powers.begin(), powers.end(), values(1).begin(), powers.begin(), whole_power);
+    return tensor(powers, call.shape).array();
+  };
+  return compute(operate({"pow", element_wise, operands.shape, DType::int64, forward}, operands.tensors));
 }
 
 Tensor minimum(const Operand& left, const Operand& right) {
-  return extreme(
-      "minimum", left, right, [](auto a, auto b) { return kernels::smaller(a, b); }, std::less<>{});
+  return extreme<Formula::smaller_share>("minimum", left, right, Formula::minimum);
 }
 
 Tensor maximum(const Operand& left, const Operand& right) {
-  return extreme(
-      "maximum", left, right, [](auto a, auto b) { return kernels::larger(a, b); }, std::greater<>{});
+  return extreme<Formula::larger_share>("maximum", left, right, Formula::maximum);
 }
 
 Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
@@ -167,37 +139,35 @@ Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
 Tensor where(const Tensor& condition, const Operand& yes, const Operand& no) {
   const Operands operands("where", yes, no);
   const auto& [a, b] = operands.tensors;
-  static constexpr auto pick = []<class V>(V c, V x, V y) { return choose(c == V(0), y, x); };
-  const Tensor result = operate({.name = "where",
-                                 .axes = element_wise,
-                                 .shape = broadcast_shapes("where", condition.shape(), operands.shape),
-                                 .dtype = a.dtype(),
-                                 .forward =
-                                     [](Call& call) {
-                                       return map_result<integers_too>(
-                                           call, pick, kernels::cast(call[0], call[1].dtype), call[1], call[2]);
-                                     },
-                                 .reads = {0b001},
-                                 .backward =
-                                     [](const Array& grad, const Call& call, InputGradients& inputs) {
-                                       const Array chosen = kernels::cast(call[0], grad.dtype);
-                                       const Array zero = kernels::zeros({}, grad.dtype);
-                                       if (inputs.wanted(1))
-                                         inputs.add(1, sum_to(map(pick, chosen, grad, zero), inputs.shape(1)));
-                                       if (inputs.wanted(2))
-                                         inputs.add(2, sum_to(map(pick, chosen, zero, grad), inputs.shape(2)));
-                                     }},
-                                {cast(condition, DType::boolean), a, b});
+  static constexpr Formula pick = Formula::unless_zero;
+  const Tensor result = operate(
+      {.name = "where",
+       .axes = element_wise,
+       .shape = broadcast_shapes("where", condition.shape(), operands.shape),
+       .dtype = a.dtype(),
+       .forward =
+           [](Call& call) { return map_result(call, pick, kernels::cast(call[0], call[1].dtype), call[1], call[2]); },
+       .reads = {0b001},
+       .backward =
+           [](const Array& grad, const Call& call, InputGradients& inputs) {
+             const Array chosen = kernels::cast(call[0], grad.dtype);
+             const Array zero = kernels::zeros({}, grad.dtype);
+             if (inputs.wanted(1)) inputs.add(1, sum_to(map(pick, chosen, grad, zero), inputs.shape(1)));
+             if (inputs.wanted(2)) inputs.add(2, sum_to(map(pick, chosen, zero, grad), inputs.shape(2)));
+           }},
+      {cast(condition, DType::boolean), a, b});
   return cast(result, std::max(yes.least_dtype(), no.least_dtype()));
 }
 
-Tensor operator==(const Operand& left, const Operand& right) { return compare("==", left, right, std::equal_to<>{}); }
+Tensor operator==(const Operand& left, const Operand& right) { return compare("==", left, right, Formula::equal); }
 Tensor operator!=(const Operand& left, const Operand& right) { return !(left == right); }
-Tensor operator<(const Operand& left, const Operand& right) { return compare("<", left, right, std::less<>{}); }
-Tensor operator<=(const Operand& left, const Operand& right) { return compare("<=", left, right, std::less_equal<>{}); }
-Tensor operator>(const Operand& left, const Operand& right) { return compare(">", left, right, std::greater<>{}); }
+Tensor operator<(const Operand& left, const Operand& right) { return compare("<", left, right, Formula::less); }
+Tensor operator<=(const Operand& left, const Operand& right) {
+  return compare("<=", left, right, Formula::less_or_equal);
+}
+Tensor operator>(const Operand& left, const Operand& right) { return compare(">", left, right, Formula::less, 1); }
 Tensor operator>=(const Operand& left, const Operand& right) {
-  return compare(">=", left, right, std::greater_equal<>{});
+  return compare(">=", left, right, Formula::less_or_equal, 1);
 }
 
 Tensor operator&&(const Tensor& left, const Tensor& right) {

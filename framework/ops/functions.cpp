@@ -1,7 +1,5 @@
 #include "pairgrad/framework/ops/functions.hpp"
 
-#include <numbers>
-
 #include "pairgrad/framework/ops/arithmetic.hpp"
 #include "pairgrad/framework/ops/mapping.hpp"
 #include "pairgrad/framework/ops/masks.hpp"
@@ -9,14 +7,12 @@
 namespace pairgrad {
 namespace {
 
-using kernels::choose;
-using kernels::logistic;
+using kernels::Formula;
 
 enum class Keeps { input, output };
 
 // `backward` takes the gradient and the one tensor that is kept for it.
-template <class Forward, class Backward>
-Tensor unary(const char* name, const Tensor& input, Keeps keeps, Forward forward, Backward backward) {
+Tensor unary(const char* name, const Tensor& input, Formula forward, Formula backward, Keeps keeps) {
   const Tensor x = detail::as_float(input);
   return operate({.name = name,
                   .axes = element_wise,
@@ -27,90 +23,46 @@ Tensor unary(const char* name, const Tensor& input, Keeps keeps, Forward forward
                   .backward =
                       [=](kernels::Array grad, const Call& call, InputGradients& inputs) {
                         const Tensor& kept = keeps == Keeps::input ? call.inputs[0] : call.result;
-                        inputs.add(0, detail::map_over(backward, std::move(grad), kept));
+                        inputs.add(0, kernels::map_over(backward, std::move(grad), kept));
                       }},
-                 {x});
-}
-
-template <class V>
-V normal_distribution(V x) {
-  return V(0.5) * (V(1) + xsimd::erf(x * V(std::numbers::sqrt2 / 2)));
-}
-
-template <class V>
-V normal_density(V x) {
-  return kernels::exp_of_negative(V(-0.5) * x * x) * V(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+                 {&x, 1});
 }
 
 }  // namespace
 
-Tensor exp(const Tensor& x) {
-  return unary(
-      "exp", x, Keeps::output, [](auto v) { return kernels::exponential(v); }, std::multiplies<>{});
-}
+Tensor exp(const Tensor& x) { return unary("exp", x, Formula::exp, Formula::multiply, Keeps::output); }
 
-Tensor log(const Tensor& x) {
-  return unary(
-      "log", x, Keeps::input, [](auto v) { return kernels::logarithm(v); }, std::divides<>{});
-}
+Tensor log(const Tensor& x) { return unary("log", x, Formula::log, Formula::divide, Keeps::input); }
 
-Tensor sqrt(const Tensor& x) {
-  return unary(
-      "sqrt", x, Keeps::output, [](auto v) { return xsimd::sqrt(v); },
-      [](auto grad, auto y) { return grad / (y + y); });
-}
+Tensor sqrt(const Tensor& x) { return unary("sqrt", x, Formula::sqrt, Formula::sqrt_gradient, Keeps::output); }
 
-Tensor tanh(const Tensor& x) {
-  return unary(
-      "tanh", x, Keeps::output, [](auto v) { return xsimd::tanh(v); },
-      []<class V>(V grad, V y) { return grad * (V(1) - y * y); });
-}
+Tensor tanh(const Tensor& x) { return unary("tanh", x, Formula::tanh, Formula::tanh_gradient, Keeps::output); }
 
 Tensor square(const Tensor& x) {
   if (!is_float(x.dtype())) return x * x;
-  return unary(
-      "square", x, Keeps::input, [](auto v) { return v * v; }, [](auto grad, auto v) { return grad * (v + v); });
+  return unary("square", x, Formula::square, Formula::square_gradient, Keeps::input);
 }
 
 Tensor abs(const Tensor& x) {
   if (!is_float(x.dtype())) return cast(maximum(x, -x), x.dtype());
-  return unary(
-      "abs", x, Keeps::input, [](auto v) { return xsimd::abs(v); },
-      []<class V>(V grad, V v) { return choose(v > V(0), grad, choose(v < V(0), -grad, V(0))); });
+  return unary("abs", x, Formula::abs, Formula::abs_gradient, Keeps::input);
 }
 
 Tensor sigmoid(const Tensor& x) {
-  return unary(
-      "sigmoid", x, Keeps::output, [](auto v) { return logistic(v); },
-      []<class V>(V grad, V y) { return grad * y * (V(1) - y); });
+  return unary("sigmoid", x, Formula::sigmoid, Formula::sigmoid_gradient, Keeps::output);
 }
 
 Tensor relu(const Tensor& x) {
   if (!is_float(x.dtype())) return maximum(x, false);
-  return unary(
-      "relu", x, Keeps::output, []<class V>(V v) { return choose(v <= V(0), V(0), v); },
-      []<class V>(V grad, V y) { return choose(y <= V(0), V(0), grad); });
+  return unary("relu", x, Formula::relu, Formula::relu_gradient, Keeps::output);
 }
 
-Tensor silu(const Tensor& x) {
-  return unary(
-      "silu", x, Keeps::input, [](auto v) { return v * logistic(v); },
-      []<class V>(V grad, V v) {
-        const V gate = logistic(v);
-        return grad * gate * (V(1) + v * (V(1) - gate));
-      });
-}
+Tensor silu(const Tensor& x) { return unary("silu", x, Formula::silu, Formula::silu_gradient, Keeps::input); }
 
-Tensor gelu(const Tensor& x) {
-  return unary(
-      "gelu", x, Keeps::input, [](auto v) { return v * normal_distribution(v); },
-      [](auto grad, auto v) { return grad * (normal_distribution(v) + v * normal_density(v)); });
-}
+Tensor gelu(const Tensor& x) { return unary("gelu", x, Formula::gelu, Formula::gelu_gradient, Keeps::input); }
 
 Tensor softplus(const Tensor& x) {
-  return unary(
-      "softplus", x, Keeps::input, [](auto v) { return kernels::soft_positive_part(v); },
-      [](auto grad, auto v) { return grad * logistic(v); });
+  return unary("softplus", x, Formula::softplus, Formula::softplus_gradient, Keeps::input);
 }
 
 Tensor gated(Tensor value, Tensor logits, const Tensor& mask) {

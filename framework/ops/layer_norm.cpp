@@ -26,9 +26,12 @@ Tensor layer_norm(const Input& input, Tensor scale, Tensor offset, double epsilo
     return out;
   };
   const auto backward = [](const kernels::Array& grad, const Call& call, InputGradients& inputs) {
+    auto [start, d_x] = inputs.wanted(0) ? inputs.take_with_memory(0)
+                                         : std::pair{kernels::Array{}, kernels::empty(grad.shape, grad.dtype)};
     auto gradients = kernels::layer_norm_backward(kernels::contiguous(grad), kernels::contiguous(call[0]),
-                                                  kernels::contiguous(call[1]), call.note);
-    inputs.add(0, std::move(gradients.x));
+                                                  kernels::contiguous(call[1]), call.note, start, d_x);
+    start = {};
+    inputs.add(0, std::move(d_x));
     inputs.add(1, std::move(gradients.scale));
     inputs.add(2, std::move(gradients.offset));
   };

@@ -15,6 +15,8 @@ namespace pairgrad {
 namespace {
 
 using kernels::Array;
+using kernels::Formula;
+using kernels::map_over;
 
 // Checks the shapes, and weighs the entries of a loss.
 class Weighting {
@@ -51,19 +53,14 @@ Tensor surprise(const Tensor& logits, const Tensor& labels) {
   kernels::check_indices("cross_entropy", labels, logits.shape()[-1]);
   const auto forward = [](Call& call) {
     const auto [numbers, label] = classes_and_labels(call[0], call[1]);
-    const auto pick = []<class V>(V log_p, V number, V wanted) {
-      return kernels::choose(number == wanted, -log_p, V(0));
-    };
-    const Array picked = detail::map_over(pick, kernels::softmax(kernels::contiguous(call[0]), true), numbers, label);
+    const Array picked =
+        map_over(Formula::surprise, kernels::softmax(kernels::contiguous(call[0]), true), numbers, label);
     return kernels::reshape(kernels::sum(picked, {picked.rank() - 1}), call.shape);
   };
   const auto backward = [](const Array& grad, const Call& call, InputGradients& inputs) {
     const auto [numbers, label] = classes_and_labels(call[0], call[1]);
-    const auto rule = []<class V>(V p, V g, V number, V wanted) {
-      return kernels::choose(g == V(0), V(0), g * (p - kernels::indicator<V>(number == wanted)));
-    };
-    inputs.add(0, detail::map_over(rule, kernels::softmax(kernels::contiguous(call[0]), false),
-                                   kernels::reshape(grad, label.shape), numbers, label));
+    inputs.add(0, map_over(Formula::surprise_gradient, kernels::softmax(kernels::contiguous(call[0]), false),
+                           kernels::reshape(grad, label.shape), numbers, label));
   };
   return operate({"cross_entropy", "...C,...->...", labels.shape(), logits.dtype(), forward, {0b11}, backward},
                  {logits, labels});

@@ -16,11 +16,24 @@ Array as_matrix(const Array& x, int row_axes) {
   return as_matrices(kernels::reshape(x, {x.shape.before(row_axes).elements(), x.shape.from(row_axes).elements()}));
 }
 
+// The weights of one call of `linear`, which all its tiles share, and their transpose.
+struct PackedWeights {
+  kernels::PackedFactor forward, backward;
+};
+
 // Adds the product a b onto an input's gradient, in place if possible.
-void add_product(InputGradients& inputs, std::size_t input, const Array& a, const Array& b) {
-  Array so_far = inputs.take(input);
-  if (so_far.defined()) so_far = kernels::reshape(so_far, {a.shape[0], b.shape[1]});
-  inputs.add(input, kernels::reshape(kernels::matmul(a, b, std::move(so_far)), inputs.shape(input)));
+void add_product(InputGradients& inputs, std::size_t input, const Array& a, const Array& b,
+                 kernels::PackedFactor* packed = nullptr) {
+  const Shape shape{a.shape[0], b.shape[1]};
+  auto [start, total] = inputs.take_with_memory(input);
+  if (start.defined()) start = kernels::reshape(start, shape);
+  if (packed) {
+    packed->multiply_into(kernels::reshape(total, shape), a, b, start);
+  } else {
+    kernels::matmul_into(kernels::reshape(total, shape), a, b, start);
+  }
+  start = {};
+  inputs.add(input, std::move(total));
 }
 
 // a b, laid out as `like` is, so that a gradient goes back through the views that made `like` without a copy.
@@ -42,18 +55,28 @@ Tensor linear(const Input& input, Tensor weights, Tensor bias, int in_axes) {
   const Shape out = weights.shape().from(in_axes);
   if (bias.defined()) require(bias.shape() == out, "linear: the bias is {}, but must be {}", bias.shape(), out);
 
-  const auto forward = [in_axes](Call& call) {
+  const bool packing_pays =
+      weights.size() > 0 && weights.size() <= 65536 && x.size() >= std::max<Index>(16384, 4 * weights.size());
+  const auto packed = packing_pays ? std::make_shared<PackedWeights>() : nullptr;
+  const auto forward = [in_axes, packed](Call& call) {
     const Array rows = as_matrix(call[0], call[0].rank() - in_axes);
     const Array matrix = as_matrix(call[1], in_axes);
     Array y = call.into.defined() ? call.into : kernels::empty(call.shape, rows.dtype);
-    kernels::matmul_into(kernels::reshape(y, {rows.shape[0], matrix.shape[1]}), rows, matrix,
-                         call.inputs[2].defined() ? kernels::reshape(call[2], {matrix.shape[1]}) : Array{});
+    const Array product = kernels::reshape(y, {rows.shape[0], matrix.shape[1]});
+    const Array start =
+        call.inputs[2].defined() ? kernels::reshape(kernels::contiguous(call[2]), {matrix.shape[1]}) : Array{};
+    if (packed) {
+      packed->forward.multiply_into(product, rows, matrix, start);
+    } else {
+      kernels::matmul_into(product, rows, matrix, start);
+    }
     return y;
   };
-  const auto backward = [in_axes, row_axes = leading.rank()](const Array& grad, const Call& call,
-                                                             InputGradients& inputs) {
+  const auto backward = [in_axes, packed, row_axes = leading.rank()](const Array& grad, const Call& call,
+                                                                     InputGradients& inputs) {
     const Array g = as_matrix(grad, row_axes);
-    if (inputs.wanted(0)) add_product(inputs, 0, g, kernels::transpose(as_matrix(call[1], in_axes)));
+    if (inputs.wanted(0))
+      add_product(inputs, 0, g, kernels::transpose(as_matrix(call[1], in_axes)), packed ? &packed->backward : nullptr);
     if (inputs.wanted(1)) add_product(inputs, 1, kernels::transpose(as_matrix(call[0], row_axes)), g);
     if (inputs.wanted(2)) inputs.add(2, kernels::reshape(kernels::sum(g, {0}), inputs.shape(2)));
   };

@@ -11,6 +11,7 @@ namespace pairgrad {
 namespace {
 
 using kernels::Array;
+using kernels::Formula;
 using kernels::map;
 
 struct Reduction {
@@ -58,9 +59,9 @@ Tensor largest(const char* name, const Tensor& input, const Over& over, bool kee
   const auto forward = [axes](Call& call) { return kernels::reshape(kernels::max(call[0], axes), call.shape); };
   const auto backward = [axes](const Array& grad, const Call& call, InputGradients& inputs) {
     const Array top = unreduced(call.result, call[0].shape, axes);
-    const Array hits = map([]<class V>(V a, V b) { return kernels::indicator<V>(a == b); }, call[0], top);
-    const Array share = map(std::divides<>{}, kernels::reshape(grad, top.shape), kernels::sum(hits, axes));
-    inputs.add(0, map(std::multiplies<>{}, hits, share));
+    const Array hits = map(Formula::equal, call[0], top);
+    const Array share = map(Formula::divide, kernels::reshape(grad, top.shape), kernels::sum(hits, axes));
+    inputs.add(0, map(Formula::multiply, hits, share));
   };
   return operate({name, reduction.whole_axes, reduction.result, x.dtype(), forward, {0b1, true}, backward}, {x});
 }

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "pairgrad/framework/context.hpp"
+#include "pairgrad/framework/kernels/reduce.hpp"
 #include "pairgrad/framework/kernels/threads.hpp"
 #include "pairgrad/framework/record.hpp"
 
@@ -36,6 +37,28 @@ class Share {
   std::vector<std::optional<PartialSums>> finished_;
   std::size_t added_ = 0;
 };
+
+// Each piece of each sum is added up over the shares by one task.
+PartialSums merged(std::deque<Share>& shares) {
+  std::map<PartialSums::key_type, std::vector<kernels::Array>> terms;
+  for (Share& share : shares) {
+    for (auto& [key, sum] : share.totals) {
+      if (sum.defined()) terms[key].push_back(std::move(sum).release());
+    }
+  }
+  PartialSums totals;
+  std::vector<std::vector<kernels::Array>> sums;
+  for (auto& [key, parts] : terms) {
+    if (parts.size() > 1 && !kernels::is_writable(parts[0])) {
+      parts[0] = kernels::accumulate(std::move(parts[0]), std::move(parts.back()));
+      parts.pop_back();
+    }
+    totals[key] = parts[0];
+    if (parts.size() > 1) sums.push_back(std::move(parts));
+  }
+  kernels::add_onto_first(sums);
+  return totals;
+}
 
 struct Chunk {
   Index first;
@@ -70,9 +93,7 @@ PartialSums for_each_tile(Index tiles, const std::function<void(Index, PartialSu
     chunk.share->finish(chunk.place, std::move(sums));
   });
   Observer::tell(&Observer::resumed);
-  PartialSums totals;
-  for (Share& share : shares) add_all(totals, share.totals);
-  return totals;
+  return merged(shares);
 }
 
 }  // namespace pairgrad

@@ -178,6 +178,9 @@ class Growth {
   std::set<int> barred_;
 };
 
+// Two for each thread, so that one that is held up can be helped.
+Index fewest_tiles() { return threads() == 1 ? 1 : 2 * threads(); }
+
 Tiles tiles_for(const Graph& graph, const Draft& draft, const Shape& cells, const Tiling& tiling) {
   Tiles tiles{cells, {}};
   while (tiles.extent.rank() < cells.rank()) tiles.extent.push_back(1);
@@ -194,7 +197,7 @@ Tiles tiles_for(const Graph& graph, const Draft& draft, const Shape& cells, cons
       if (tiles.divide(member.inputs[i])) largest = std::max(largest, node.deferred().inputs[i].size());
     }
   }
-  const Index wanted = std::clamp<Index>(largest / threads(), elements_per_tile / 4, elements_per_tile);
+  const Index wanted = std::clamp<Index>(largest / fewest_tiles(), elements_per_tile / 4, elements_per_tile);
   tiles.widen(static_cast<double>(wanted * cells.elements()) / static_cast<double>(largest), nowhere);
 
   for (const auto& [number, member] : draft.members) {
@@ -205,8 +208,9 @@ Tiles tiles_for(const Graph& graph, const Draft& draft, const Shape& cells, cons
       for (int axis = 0; axis < cells.rank(); ++axis) {
         if (member.inputs[i][axis] == absent) uses *= static_cast<double>(tiles.extent[axis]) / cells[axis];
       }
-      const double room = static_cast<double>(std::min(8 * elements_per_tile, largest / threads()) * cells.elements()) /
-                          static_cast<double>(largest * tiles.extent.elements());
+      const double room =
+          static_cast<double>(std::min(8 * elements_per_tile, largest / fewest_tiles()) * cells.elements()) /
+          static_cast<double>(largest * tiles.extent.elements());
       tiles.widen(std::max(fewest_uses / uses, std::min(ample_uses / uses, room)), member.inputs[i]);
     }
   }

@@ -47,6 +47,18 @@ Tensor ready_to_cut(const Tensor& x, const Placement& placement, const Tiles& ti
   return (scattered || !tiles.divide(placement)) && !kernels::is_contiguous(x) ? Tensor(dense(x)) : x;
 }
 
+// The same memory under an owner of its own, so that kernels may write over it.
+Array exclusive(Array part) {
+  part.memory = {part.memory.get(), [whole = part.memory](std::byte* /*unused*/) {}};
+  return part;
+}
+
+bool lies_in(const Array& x, const Array& dense_part) {
+  const auto offset =
+      reinterpret_cast<std::uintptr_t>(x.memory.get()) - reinterpret_cast<std::uintptr_t>(dense_part.memory.get());
+  return offset < static_cast<std::uintptr_t>(bytes_of(dense_part.shape, dense_part.dtype));
+}
+
 // One tile's part of each item, and the notes of its operations.
 struct TileState {
   std::vector<Tensor> values;
@@ -106,18 +118,23 @@ class Execution {
     for (std::size_t k = 0; k < outputs.size(); ++k) {
       if (!grads[k].defined()) continue;
       flows[outputs[k]] = {true, ready_to_cut(std::exchange(grads[k], {}), items_[outputs[k]].placement, tiles_)};
+      flows[outputs[k]].is_own =
+          kernels::is_writable(flows[outputs[k]].seed) && tiles_.divide(items_[outputs[k]].placement);
     }
     for (Index i = size() - 1; i >= 0; --i) {
       for (const Index input : items_[i].gradients) {
         if (flows[i].reached && input != untracked) flows[input].reached = true;
       }
     }
-    for (std::size_t k = 0; k < inputs.size(); ++k) {
-      const Item& item = items_[inputs[k]];
-      Flow& flow = flows[inputs[k]];
-      if (!flow.reached || !tiles_.divide(item.placement)) continue;
-      flow.seed = to.take(k);
-      flow.total = kernels::is_writable(flow.seed) ? flow.seed : memory_for(inputs[k], outputs, flows);
+    for (const bool residual : {true, false}) {
+      for (std::size_t k = 0; k < inputs.size(); ++k) {
+        Flow& flow = flows[inputs[k]];
+        if (!flow.reached || !tiles_.divide(items_[inputs[k]].placement) || is_residual(inputs[k]) != residual)
+          continue;
+        flow.seed = to.take(k);
+        flow.is_own = kernels::is_writable(flow.seed);
+        flow.total = flow.is_own ? flow.seed : memory_for(inputs[k], outputs, flows);
+      }
     }
 
     PartialSums sums = for_each_tile(
@@ -133,12 +150,22 @@ class Execution {
   // An item's whole gradient.
   struct Flow {
     bool reached = false;
-    Array seed{};   // What the tape has added up so far
-    Array total{};  // For an input that the tiles divide, where they put the new sum
-    bool overwritten = false;
+    Array seed{};            // What the tape has added up so far
+    Array total{};           // For an input that the tiles divide, where they put the new sum
+    bool is_own = false;     // Nothing else holds the seed.
+    bool is_shared = false;  // An output's seed is also an input's total.
   };
 
   Index size() const { return std::ssize(items_); }
+
+  // Such an input's gradient is likely to be an output's, with something added.
+  bool is_residual(Index input) const {
+    return std::any_of(readers_[input].begin(), readers_[input].end(), [&](Index reader) {
+      const Operation& operation = items_[reader].step->operation;
+      return operation.axes == element_wise && operation.reads.inputs == 0 && !operation.reads.result &&
+             items_[reader].inputs.size() > 1;
+    });
+  }
 
   // An output's gradient is finished with tile by tile, so an input's can take its place.
   Array memory_for(Index input, std::span<const Index> outputs, std::vector<Flow>& flows) const {
@@ -149,7 +176,7 @@ class Execution {
           items_[output].placement != item.placement || !std::is_sorted(orders_[input].begin(), orders_[input].end())) {
         continue;
       }
-      flow.overwritten = true;
+      flow.is_shared = flows[input].is_shared = true;
       return flow.seed;
     }
     return kernels::empty_in_order(item.shape, item.dtype, orders_[input]);
@@ -239,12 +266,22 @@ class Execution {
       if (needed[i] && !state.values[i].defined()) compute_part(i, tile, state, read_by_rules_);
       if (flows[i].reached) sums[i] = {tile.shape_of(item.shape, item.placement), item.dtype};
     }
+    std::vector<std::optional<Array>> places(items_.size());
+    std::vector<Array> overwritten;
     for (Index i = 0; i < size(); ++i) {
-      if (flows[i].seed.defined()) {
-        const Array part = tile.part_of(flows[i].seed, items_[i].placement);
-        sums[i].total = flows[i].overwritten ? kernels::empty(part.shape, part.dtype) : dense(part);
-        if (flows[i].overwritten) kernels::copy(part, sums[i].total);
-      } else if (flows[i].reached && !items_[i].step && !flows[i].total.defined()) {
+      const Flow& flow = flows[i];
+      if (flow.seed.defined()) {
+        const Array part = tile.part_of(flow.seed, items_[i].placement);
+        const bool is_dense = kernels::is_contiguous(part);
+        const bool is_overwritten = flow.is_shared && items_[i].step;
+        sums[i].total = is_dense && flow.is_own ? exclusive(part)
+                        : is_overwritten        ? kernels::contiguous(part)
+                                                : dense(part);
+        if (is_dense && is_overwritten) overwritten.push_back(part);
+      } else if (flow.total.defined() && !flow.is_shared) {
+        const Array part = tile.part_of(flow.total, items_[i].placement);
+        if (kernels::is_contiguous(part)) sums[i].place = &(places[i] = exclusive(part));
+      } else if (flow.reached && !items_[i].step && !flow.total.defined()) {
         sums[i].total = std::move(partial[key_of(i, number)]);
       }
     }
@@ -252,21 +289,40 @@ class Execution {
 
     for (Index i = size() - 1; i >= 0; state.values[i--] = {}) {
       const Item& item = items_[i];
-      if (item.step && sums[i].total.defined()) {
-        const std::vector<Tensor> inputs = arguments(item, state);
-        InputGradients to(item.step->operation.name, sums, item.gradients);
-        item.step->operation.backward(std::move(sums[i].total).release(),
-                                      {inputs, sums[i].shape, {}, state.values[i], state.notes[i]}, to);
-      } else if (flows[i].total.defined()) {
-        const Array place = tile.part_of(flows[i].total, item.placement);
-        kernels::copy(sums[i].total.defined() ? sums[i].total.array() : kernels::zeros(place.shape, place.dtype),
-                      place);
-        sums[i].total = {};
-        Observer::tell(&Observer::finished, copying, true, Tensor{});
-      } else if (!item.step && flows[i].reached) {
-        partial[key_of(i, number)] = std::move(sums[i].total);
+      if (!item.step || !sums[i].total.defined()) continue;
+      const std::vector<Tensor> inputs = arguments(item, state);
+      InputGradients to(item.step->operation.name, sums, item.gradients);
+      item.step->operation.backward(std::move(sums[i].total).release(),
+                                    {inputs, sums[i].shape, {}, state.values[i], state.notes[i]}, to);
+    }
+    deliver(number, flows, sums, overwritten, partial);
+  }
+
+  // Puts a tile's share of each input's gradient in its place, unless it was made there.
+  void deliver(Index number, const std::vector<Flow>& flows, std::vector<GradientSum>& sums,
+               std::span<const Array> overwritten, PartialSums& partial) const {
+    const Tile tile(tiles_, number);
+    std::vector<std::pair<Array, Array>> copies;
+    for (Index i = 0; i < size(); ++i) {
+      if (items_[i].step || !flows[i].reached) continue;
+      Array gradient = std::move(sums[i].total).release();
+      const Array place = flows[i].total.defined() ? tile.part_of(flows[i].total, items_[i].placement) : Array{};
+      if (place.defined() && gradient.memory == place.memory && kernels::is_contiguous(gradient) &&
+          kernels::is_contiguous(place))
+        continue;
+      const auto holds_it = [&](const Array& part) { return lies_in(gradient, part); };
+      if (std::any_of(overwritten.begin(), overwritten.end(), holds_it)) {
+        const Array shared = std::exchange(gradient, kernels::empty(gradient.shape, gradient.dtype));
+        kernels::copy(shared, gradient);
+      }
+      if (place.defined()) {
+        copies.emplace_back(gradient.defined() ? gradient : kernels::zeros(place.shape, place.dtype), place);
+      } else {
+        partial[key_of(i, number)] = std::move(gradient);
       }
     }
+    for (const auto& [gradient, place] : copies) kernels::copy(gradient, place);
+    Observer::tell(&Observer::finished, copying, true, Tensor{});
   }
 
   std::pair<Index, Index> key_of(Index i, Index tile) const {

@@ -313,6 +313,10 @@ TEST_CASE("chains are the same whichever program wrote them, with or without TER
   CHECK_MENTIONS(run({"inspect", structure("chains/free_amino_acids.pdb")}).err, "left out 3 amino acid(s)");
   CHECK_MENTIONS(run({"inspect", structure("awkward.cif")}).err, "left out the models after the first");
 
+  const std::string far_copy = helix(60).substr(helix(50).size());
+  pg::replace_file(folder / "dimer.pdb", helix(10) + std::regex_replace(far_copy, std::regex("A  5(\\d)"), "A  1$1"));
+  CHECK(read_structure(folder / "dimer.pdb").size() == 2);
+
   const std::string text = read_text(structure("chains/plain.pdb"));
   for (const std::string name : {"HIE A", "HISDA"}) {
     pg::replace_file(folder / "renamed.pdb", std::regex_replace(text, std::regex("ALA A(   [135])"), name + "$1"));

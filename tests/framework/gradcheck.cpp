@@ -260,3 +260,27 @@ TEST_CASE("gradcheck throws what the function would throw in its own types") {
   CHECK_ERROR(pg::gradcheck([&](const Tensor& v) { return wide(narrow(v)); }, x), "give them one type");
   CHECK(pg::gradcheck(narrow, pg::cast(x, DType::float64)));
 }
+
+TEST_CASE("what a user's operation stops within itself is not held fixed") {
+  using T = const Tensor&;
+  pg::Rng rng(0);
+  const Tensor x = pg::randn({5}, rng);
+  for (const double factor : {2.0, 0.0}) {
+    const auto squared = [=](T v) {
+      const Tensor y = (pg::NoGrad(), v * v);
+      return with_gradient(y, v, [=](T g, T u) { return factor * g * u; });
+    };
+    CHECK(pg::gradcheck([&](T v) { return squared(v) + v; }, x).passed() == (factor == 2));
+    CHECK(pg::gradcheck([&](T v) { return squared(v * pg::stop_gradient(v)) + v; }, x).passed() == (factor == 2));
+    CHECK(pg::gradcheck([&](T v) { return v * [&] { return pg::NoGrad(), squared(v); }(); }, x));
+  }
+}
+
+TEST_CASE("infinite, tiny and saturated values raise no false alarm") {
+  pg::Rng rng(1);
+  CHECK(pg::gradcheck([](auto& v) { return pg::softmax(v); }, pg::tensor({-infinity, 0.3, 2.0})));
+  CHECK(pg::gradcheck(pg::log, pg::tensor({1e-6, 0.3, 1.0, 5.0, 100.0})));
+  const Tensor labels = pg::arange(3);
+  const auto confident = [&](auto& v) { return pg::cross_entropy(v + 20 * pg::one_hot(labels, 4), labels); };
+  CHECK(pg::gradcheck(confident, pg::randn({3, 4}, rng)).rows.at(0).verdict != Verdict::wrong);
+}

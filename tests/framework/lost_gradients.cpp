@@ -29,6 +29,11 @@ TEST_CASE("a branch of the loss that ran on another thread is an error") {
   CHECK_ERROR(x + from_input, "on another thread");
   CHECK_ERROR(pg::recompute([](const Tensor& a, const Tensor& b) { return a + b; }, x, from_input),
               "on another thread");
+  const auto under_own_tape = [&] {
+    const pg::Tape own;
+    return model.trunk(pg::ones({3}));
+  };
+  CHECK_ERROR(x + std::async(std::launch::async, under_own_tape).get(), "under another Tape");
   const Tensor from_weights = std::async(std::launch::async, [&] { return model.trunk(pg::ones({3})); }).get();
   const pg::Gradients gradients = tape.backward(pg::sum(model.head(x + from_weights)));
   CHECK_ERROR(gradients[model.trunk.weights], "on another thread");
@@ -102,7 +107,7 @@ TEST_CASE("a function that is run again or later must give the same result") {
     pg::Tape tape;
     const Tensor x = tape.watch(pg::ones(shape));
     const auto scale_first = [](const Tensor& v) {
-      return v * pg::where(pg::reshape(pg::arange(v.size()), v.shape()) == 0, changing_factor, 1);
+      return v * pg::where(pg::reshape(pg::arange(v.size()), v.shape()) == 0, changing_factor, -1e9);
     };
     const Tensor loss = pg::sum(pg::recompute(scale_first, x));
     changing_factor = 3.1;

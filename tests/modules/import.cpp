@@ -156,11 +156,18 @@ TEST_CASE("a prefix may name a block or one module") {
 
   pg::NamedTensors lone;
   for (const auto& [name, x] : pg::load_arrays(file).tensors) {
-    if (name.starts_with(incoming)) lone["mine" + name.substr(incoming.size())] = x;
+    if (name.starts_with(incoming))
+      lone["mine" + name.substr(incoming.size())] = lone[name.substr(incoming.size() + 1)] = x;
   }
   pg::save_arrays(folder / "lone.safetensors", lone);
   pg::import_openfold(block.incoming, folder / "lone.safetensors", {.prefix = "mine"});
   CHECK(same_bits(pg::weights_of(block.incoming), pg::weights_of(whole.blocks[1].incoming)));
+
+  pg::TriangleMultiplication from_root = stack_of(1).blocks[0].incoming;
+  std::erase_if(lone, [](const auto& entry) { return entry.first.starts_with("mine"); });
+  pg::save_arrays(folder / "lone.safetensors", lone);
+  pg::import_openfold(from_root, folder / "lone.safetensors");
+  CHECK(same_bits(pg::weights_of(from_root), pg::weights_of(block.incoming)));
 
   const std::string transition = "alphafold/alphafold_iteration/evoformer/evoformer_iteration/pair_transition";
   pg::import_alphafold(whole, weights("alphafold_monomer.npz"));

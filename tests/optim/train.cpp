@@ -307,3 +307,19 @@ TEST_CASE("a checkpoint of format 2 opens whole") {
   CHECK(stored.history[0].loss == doctest::Approx(std::pow(pg::Rng(0).normal(), 2)));
   CHECK(stored.weights.size() == 2);
 }
+
+TEST_CASE("what the loss function froze is frozen again on resuming") {
+  const TemporaryFolder folder;
+  const auto run = [&](Index steps, ExistingRun existing) {
+    pg::LayerNorm model(1);
+    pg::SGD sgd(model);
+    const auto loss = [&](Index step, pg::Rng&) {
+      if (step == 2) pg::freeze(model, "scale");
+      return pg::sum(model.scale + model.offset);
+    };
+    pg::train(model, sgd, loss, {.out = folder.path(), .existing = existing, .steps = steps, .show_progress = false});
+    return model.scale.value().item();
+  };
+  const double frozen = run(5, ExistingRun::refuse);
+  CHECK(run(10, ExistingRun::resume) == frozen);
+}

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <limits>
 
-#include "pairgrad/framework/kernels/simd.hpp"
+#include "pairgrad/framework/kernels/vector/simd.hpp"
 
 // Element-wise functions of vectors, where xsimd's own are slow, drop a NaN or fail at the ends of the range.
-namespace pairgrad::kernels {
+namespace pairgrad::kernels::PAIRGRAD_SET {
 
 /// condition ? yes : no, for vectors and for plain integers.
 template <class Condition, class V>
@@ -49,53 +49,71 @@ V lane_by_lane(const F& f, V x, Others... others) {
 template <class T>
 constexpr T exp_floor = sizeof(T) == 4 ? -87 : -708;
 
+/// `value`, but zero where the condition holds.
+template <class T>
+[[gnu::always_inline]] inline Vec<T> zero_where(xsimd::batch_bool<T> condition, Vec<T> value) {
+#if defined(__AVX512F__) || !defined(__SSE2__)
+  return xsimd::select(condition, Vec<T>(0), value);
+#else
+  return value & ~std::bit_cast<Vec<T>>(condition);  // Cheaper than a blend
+#endif
+}
+
+/// exp(x) for x from `exp_floor` to 0, with an error like that of rounding x.
+template <class T>
+[[gnu::always_inline]] inline Vec<T> exp_within_range(Vec<T> x) {
+  using V = Vec<T>;
+  if constexpr (sizeof(T) == 8) {
+    return xsimd::exp(x);
+  } else {
+    // x / ln 2 = n + r. Adding 1.5 * 2^23 rounds n into the low bits, where 127 more makes it an exponent field.
+    const V rounder(12582912.0F + 127.0F);
+    const V shifted = xsimd::fma(x, V(1.44269504F), rounder);
+    const V r = xsimd::fma(x, V(1.44269504F), rounder - shifted);
+    // A minimax fit of 2^r on |r| <= 1/2, with relative error 1e-7.
+    V series(0.00132647333F);
+#pragma GCC unroll 5
+    for (const float term : {0.00967151264F, 0.0555073372F, 0.240222421F, 0.693146978F, 1.0F})
+      series = xsimd::fma(series, r, V(term));
+    return series * std::bit_cast<V>(std::bit_cast<Vec<std::int32_t>>(shifted) << 23);
+  }
+}
+
 /// exp(x) for x <= 0, and exactly 0 below `floor`, since denormal numbers are slow.
 template <class T>
 [[gnu::always_inline]] inline Vec<T> exp_of_negative(Vec<T> x, T floor = exp_floor<T>) {
-  using V = Vec<T>;
-  const auto vanishes = x < V(floor);
-  if constexpr (sizeof(T) == 8) {
-    return choose(vanishes, V(0), xsimd::exp(choose(vanishes, V(0), x)));
-  } else {
-    // x = n ln 2 + r. Adding 1.5 * 2^23 rounds n into the low bits, where 127 more makes it an exponent field.
-    const V rounder(12582912.0F + 127.0F);
-    const V shifted = xsimd::fma(x, V(1.44269504F), rounder);
-    const V n = shifted - rounder;
-    const V r = xsimd::fma(n, V(2.12194440e-4F), xsimd::fma(n, V(-0.693359375F), x));
-    // A minimax fit of exp on |r| <= ln 2 / 2, with relative error 3e-9.
-    V series(1.38144672e-3F);
-#pragma GCC unroll 6
-    for (const float term : {8.36878084e-3F, 4.16683927e-2F, 0.166665196F, 0.499999940F, 1.0F, 1.0F}) {
-      series = xsimd::fma(series, r, V(term));
-    }
-    const V power_of_two = std::bit_cast<V>(std::bit_cast<Vec<std::int32_t>>(shifted) << 23);
-    return choose(vanishes, V(0), series * power_of_two);
-  }
+  const auto vanishes = x < Vec<T>(floor);
+  return zero_where(vanishes, exp_within_range(zero_where(vanishes, x)));
 }
 
 template <class T>
 [[gnu::always_inline]] inline Vec<T> logistic(Vec<T> x) {
-  const Vec<T> decay = exp_of_negative(-xsimd::abs(x));
+  const Vec<T> decay = exp_of_negative(x | Vec<T>(-0.0));
   return choose(x >= Vec<T>(0), Vec<T>(1), decay) / (Vec<T>(1) + decay);
 }
 
 /// log(1 + exp(x))
 template <class T>
-Vec<T> soft_positive_part(Vec<T> x) {
+[[gnu::noinline]] Vec<T> soft_positive_part(Vec<T> x) {
   return larger(x, Vec<T>(0)) + xsimd::log1p(exp_of_negative(-xsimd::abs(x)));
 }
 
 template <class T>
-Vec<T> exponential(Vec<T> x) {
+[[gnu::noinline]] Vec<T> exponential(Vec<T> x) {
   if (xsimd::all(xsimd::abs(x) < Vec<T>(-exp_floor<T> - 1))) return xsimd::exp(x);
   return lane_by_lane([](T value) { return std::exp(value); }, x);
 }
 
 template <class T>
-Vec<T> logarithm(Vec<T> x) {
+[[gnu::noinline]] Vec<T> logarithm(Vec<T> x) {
   using Limits = std::numeric_limits<T>;
   if (xsimd::all(x >= Vec<T>(Limits::min()) && x <= Vec<T>(Limits::max()))) return xsimd::log(x);
   return lane_by_lane([](T value) { return std::log(value); }, x);
 }
 
-}  // namespace pairgrad::kernels
+template <class T>
+[[gnu::noinline]] Vec<T> hyperbolic_tangent(Vec<T> x) {
+  return xsimd::tanh(x);
+}
+
+}  // namespace pairgrad::kernels::PAIRGRAD_SET

@@ -1,19 +1,14 @@
-// One matrix product on one thread. BLAS repacks both operands on every call, which costs too much on a tile, so
-// cache-sized products run here: `a` is read in place, and `b` is packed one narrow panel at a time, if at all.
-#include "pairgrad/framework/kernels/blas.hpp"
-#include "pairgrad/framework/kernels/simd.hpp"
+// One matrix product. BLAS repacks both operands on every call, which costs too much on a tile, so cache-sized products
+// run here: `a` is read in place, and `b` is packed in narrow panels, if at all.
+#include "pairgrad/framework/kernels/vector/simd.hpp"
 
-namespace pairgrad::kernels {
+namespace pairgrad::kernels::PAIRGRAD_SET {
 namespace {
 
 constexpr int panel_vectors = lanes<float> == 16 ? 4 : 2;  // AVX-512 has twice the registers.
 constexpr Index panel_depth = 256;
-
-// Sizes from which BLAS is faster. It picks its instructions at run time, so in a build for old processors it wins
-// early.
-constexpr bool wide_vectors = lanes<float> >= 8;
-constexpr Index blas_smallest_side = wide_vectors ? 64 : 8;
-constexpr double blas_smallest_volume = wide_vectors ? 3e7 : 1e4;
+template <class T>
+constexpr Index panel_width = panel_vectors* lanes<T>;
 
 template <class T>
 struct Product {
@@ -85,7 +80,7 @@ void multiply_panel(const Product<T>& p) {
 
 template <class T>
 void multiply_in_panels(const Product<T>& p) {
-  constexpr Index width = panel_vectors * lanes<T>;
+  constexpr Index width = panel_width<T>;
   alignas(64) std::array<T, panel_depth * width> packed;
   // Rows that lie a multiple of 256 bytes apart crowd into a few sets of the first-level cache.
   const bool crowds = p.b.row_stride * sizeof(T) % 256 == 0 && p.b.rows > 32 && p.a.rows > 16;
@@ -103,26 +98,37 @@ void multiply_in_panels(const Product<T>& p) {
 }
 
 template <class T>
-bool blas_is_faster(const Matrix<T>& a, const Matrix<T>& b) {
-  return std::min({a.rows, a.columns, b.columns}) >= blas_smallest_side &&
-         static_cast<double>(a.rows * a.columns) * static_cast<double>(b.columns) >= blas_smallest_volume;
+void pack(const Matrix<T>& b, T* panels) {
+  constexpr Index width = panel_width<T>;
+  for (Index first = 0; first < b.columns; first += width, panels += b.rows * width) {
+    const Index count = std::min(width, b.columns - first);
+    if (count < width) std::memset(panels, 0, b.rows * width * sizeof(T));
+    copy(b.some_columns(first, count), Matrix<T>{panels, b.rows, count, width});
+  }
+}
+
+// A few rows of `a` stay in the first-level cache while the panels pass by, so `a` and `out` stream through memory.
+template <class T>
+void multiply_packed(const Matrix<T>& a, const T* panels, const Matrix<T>& out, const Matrix<T>& start) {
+  constexpr Index width = panel_width<T>;
+  static const Index run = getenv("RUN") ? atoi(getenv("RUN")) : 24;
+  for (Index row = 0; row < out.rows;) {
+    const Index rows = out.rows - row < run + 6 ? out.rows - row : run;
+    for (Index first = 0; first < out.columns; first += width) {
+      const Index count = std::min(width, out.columns - first);
+      multiply_panel<T>({a.some_rows(row, rows),
+                         {const_cast<T*>(panels) + first * a.columns, a.columns, count, width},
+                         out.some_rows(row, rows).some_columns(first, count),
+                         start.some_rows(row, rows).some_columns(first, count)});
+    }
+    row += rows;
+  }
 }
 
 }  // namespace
 
 template <class T>
 void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, const Matrix<T>& start) {
-  if (blas_is_faster(a, b) && blas_accepts(a) && blas_accepts(b) && blas_accepts(out) && blas_is_safe()) {
-    if (start.data && start.data != out.data) copy(start, out);
-    return blas_multiply(a, b, out, start.data != nullptr);
-  }
-  if (out.columns < 16 && out.rows >= 32 && a.row_stride == 1 && a.columns >= 32 && !start.data) {
-    // So few columns leave the registers half empty, while the transposed product can read `a` in place.
-    const Array memory = empty({out.columns, out.rows}, dtype_of<T>);
-    const Matrix<T> turned = matrix_of<T>(memory, 0);
-    multiply(b.transposed(), a.transposed(), turned);
-    return copy(turned.transposed(), out);
-  }
   // A run of rows of `a` stays in the second-level cache while the panels of `b` pass by.
   const Index total_depth = a.columns;
   const Index depth = divide_up(total_depth, std::max<Index>(1, divide_up(total_depth, panel_depth)));
@@ -139,7 +145,29 @@ void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, cons
   }
 }
 
+template <class T>
+void multiply_padded(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, const Matrix<T>& start) {
+  for (Index first = 0; first < out.columns; first += panel_width<T>) {
+    const Index count = std::min(panel_width<T>, out.columns - first);
+    multiply_panel<T>(
+        {a, b.some_columns(first, count), out.some_columns(first, count), start.some_columns(first, count)});
+  }
+}
+
+template void multiply_padded(const Matrix<float>&, const Matrix<float>&, const Matrix<float>&, const Matrix<float>&);
+template void multiply_padded(const Matrix<double>&, const Matrix<double>&, const Matrix<double>&,
+                              const Matrix<double>&);
 template void multiply(const Matrix<float>&, const Matrix<float>&, const Matrix<float>&, const Matrix<float>&);
 template void multiply(const Matrix<double>&, const Matrix<double>&, const Matrix<double>&, const Matrix<double>&);
 
-}  // namespace pairgrad::kernels
+void add_products(InstructionSet& set) {
+  for_both_types(set, []<class T>(Routines<T>& routines) {
+    routines.copy = copy<T>;
+    routines.multiply = multiply<T>;
+    routines.pack = pack<T>;
+    routines.multiply_packed = multiply_packed<T>;
+    routines.panel_width = panel_width<T>;
+  });
+}
+
+}  // namespace pairgrad::kernels::PAIRGRAD_SET

@@ -1,0 +1,114 @@
+#pragma once
+
+#include "pairgrad/framework/kernels/blocks.hpp"
+
+// The innermost loops, which vector/ has once for each instruction set. They work on raw memory, on one thread.
+namespace pairgrad::kernels {
+
+/// An element-wise function; vector/formulas.cpp says what each is. Those up to `unless_zero` also take integers.
+enum class Formula {
+  add,
+  subtract,
+  multiply,
+  minimum,
+  maximum,
+  equal,
+  less,
+  less_or_equal,
+  unless_zero,
+  negate,
+  divide,
+  divisor_gradient,
+  power,
+  base_gradient,
+  exponent_gradient,
+  smaller_share,
+  larger_share,
+  exp,
+  log,
+  sqrt,
+  sqrt_gradient,
+  tanh,
+  tanh_gradient,
+  square,
+  square_gradient,
+  abs,
+  abs_gradient,
+  sigmoid,
+  sigmoid_gradient,
+  relu,
+  relu_gradient,
+  silu,
+  silu_gradient,
+  gelu,
+  gelu_gradient,
+  softplus,
+  softplus_gradient,
+  surprise,
+  surprise_gradient,
+};
+
+/// What LayerNorm keeps of a row. The mean is that of the row less its first value, which keeps the digits that a large
+/// common part would swallow.
+template <class T>
+struct Moments {
+  T mean;
+  T inverse_deviation;
+};
+
+/// One head of attention: its share of each array in attention.hpp.
+template <class T>
+struct Head {
+  Matrix<T> query, key, value, bias, mask, dropout, out, softmax;
+  Matrix<T> d_out{}, d_query{}, d_key{}, d_value{}, d_bias{};
+};
+
+template <class T>
+struct Routines {
+  using M = const Matrix<T>&;
+
+  void (*copy)(M from, M to);
+  /// out = a b + start
+  void (*multiply)(M a, M b, M out, M start);
+  /// Rearranges `b` into panels of `panel_width` columns, the last of which is padded, for `multiply_packed`.
+  void (*pack)(M b, T* panels);
+  void (*multiply_packed)(M a, const T* panels, M out, M start);
+  Index panel_width;
+
+  void (*normalize)(const T* x, const T* scale, const T* offset, T epsilon, Index rows, Index c, T* out,
+                    Moments<T>* moments);
+  /// Adds onto `d_scale` and `d_offset`, and adds `start` to `d_x` unless it is null. `d_x` may be `start` or `grad`.
+  void (*normalize_backward)(const T* grad, const T* x, const T* scale, const Moments<T>* moments, Index rows, Index c,
+                             const T* start, T* d_x, T* d_scale, T* d_offset);
+  void (*softmax)(const T* x, Index rows, Index count, bool take_log, T* out);
+  void (*softmax_backward)(const T* grad, const T* y, Index rows, Index count, bool take_log, T* out);
+  /// in [count, inner] -> out [inner]
+  void (*sum)(const T* in, Index count, Index inner, T* out);
+  void (*max)(const T* in, Index count, Index inner, T* out);
+
+  /// How many values of scratch memory a head needs. That starts as zeros, and may serve heads of one size in turn.
+  Index (*attention_scratch)(const Head<T>& head);
+  void (*attend)(const Head<T>& head, T* scratch);
+  void (*attend_backward)(const Head<T>& head, T* scratch);
+};
+
+struct InstructionSet {
+  const char* name;
+  void (*map)(Formula formula, DType dtype, const Block& block);
+  Routines<float> of_float;
+  Routines<double> of_double;
+};
+
+/// The best that this processor has, unless PAIRGRAD_INSTRUCTIONS names a lower one.
+const InstructionSet& chosen_set();
+
+template <class T>
+const Routines<T>& routines() {
+  if constexpr (std::is_same_v<T, float>) {
+    return chosen_set().of_float;
+  } else {
+    return chosen_set().of_double;
+  }
+}
+
+}  // namespace pairgrad::kernels

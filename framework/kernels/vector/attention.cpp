@@ -1,0 +1,244 @@
+// Attention, one head and one block of queries at a time, so that the logits never leave the cache.
+#include "pairgrad/framework/kernels/vector/math.hpp"
+
+namespace pairgrad::kernels::PAIRGRAD_SET {
+namespace {
+
+constexpr int together = 4;
+
+template <class T>
+constexpr T infinity = std::numeric_limits<T>::infinity();
+
+// A weight this far below the largest adds nothing, and would breed slow denormal numbers in the products.
+template <class T>
+constexpr T negligible_logit = sizeof(T) == 4 ? -50 : -400;
+
+// The logit where the ceiling is infinite, and minus infinity where that is. A NaN gives the ceiling, so it is lost
+// only under a mask.
+template <class T>
+[[gnu::always_inline]] inline Vec<T> capped(Vec<T> logit, Vec<T> ceiling) {
+  const auto a = std::bit_cast<typename Shuffleable<T, lanes<T>>::Type>(logit);
+  const auto b = std::bit_cast<typename Shuffleable<T, lanes<T>>::Type>(ceiling);
+  return std::bit_cast<Vec<T>>(a < b ? a : b);
+}
+
+// The scratch matrices of one head. Rows are padded to whole vectors, and kept off the strides that crowd the cache.
+template <class T>
+class Workspace {
+ public:
+  using V = Vec<T>;
+  using M = Matrix<T>;
+  static constexpr AllLanes<T> whole{};
+
+  Workspace(const Head<T>& head, T* memory) : head_(head), memory_(memory) {}
+
+  Index size() const { return used_; }
+
+  [[gnu::flatten]] void forward() const {
+    prepare_keys();
+    copy(head_.value, values_);
+    for (Index first = 0; first < head_.query.rows; first += block_) {
+      const Index rows = std::min(block_, head_.query.rows - first);
+      const M softmax = head_.softmax.some_rows(first, rows);
+      find_logits(first, rows);
+      Index i = 0;
+      for (; i + together <= rows; i += together) weigh<together>(i, softmax);
+      for (; i < rows; ++i) weigh<1>(i, softmax);
+      for (i = 0; i < rows; ++i) {
+        if (softmax.row(i)[0] == -infinity<T>) softmax.row(i)[1] = weigh_evenly(i);
+        if (head_.dropout.data) drop(scores_.row(i), first + i);
+      }
+      multiply_padded(scores_.some_rows(0, rows), padded(values_), padded(mixed_).some_rows(0, rows), {});
+      scale_rows(mixed_.some_rows(0, rows), head_.out.some_rows(first, rows),
+                 [&](Index row) { return softmax.row(row)[1]; });
+    }
+  }
+
+  [[gnu::flatten]] void backward() const {
+    prepare_keys();
+    copy(head_.value.transposed(), values_t_);
+    Index first = 0;
+    do {  // Once even with no queries, which writes zeros.
+      const Index rows = std::min(block_, head_.query.rows - first);
+      const M softmax = head_.softmax.some_rows(first, rows);
+      const M scores = padded(scores_).some_rows(0, rows);
+      const M d_scores = padded(d_scores_).some_rows(0, rows);
+      // Dividing this by the weights' total spares dividing each weight.
+      const M d_out = mixed_.some_rows(0, rows);
+      scale_rows(head_.d_out.some_rows(first, rows), d_out, [&](Index row) { return softmax.row(row)[1]; });
+      find_logits(first, rows);
+      multiply_padded(d_out, padded(values_t_), d_scores, {});
+      weigh_backward(first, rows);
+      multiply_padded(d_out.transposed(), scores, padded(d_values_t_), first == 0 ? M{} : padded(d_values_t_));
+      multiply_padded(head_.query.some_rows(first, rows).transposed(), d_scores, padded(d_keys_t_),
+                      first == 0 ? M{} : padded(d_keys_t_));
+      multiply_padded(d_scores.some_columns(0, keys_), key_rows_, head_.d_query.some_rows(first, rows), {});
+      first += block_;
+    } while (first < head_.query.rows);
+    scale_rows(d_keys_t_, d_keys_t_, [&](Index /*row*/) { return scale_; });
+    copy(d_keys_t_.transposed(), head_.d_key);
+    copy(d_values_t_.transposed(), head_.d_value);
+  }
+
+ private:
+  static M padded(M x) {
+    x.columns = divide_up(x.columns, lanes<T>) * lanes<T>;
+    return x;
+  }
+
+  M take(Index rows, Index columns) {
+    M x{memory_ ? memory_ + used_ : nullptr, rows, columns};
+    x.row_stride = padded(x).columns;
+    if (x.row_stride * sizeof(T) % 256 == 0) x.row_stride += 64 / sizeof(T);
+    used_ += rows * x.row_stride;
+    return x;
+  }
+  M take_for_backward(Index rows, Index columns) { return take(head_.d_out.data ? rows : 0, columns); }
+
+  template <class Factor>
+  static void scale_rows(const M from, const M to, const Factor& factor_of) {
+    for (Index i = 0; i < to.rows; ++i) {
+      const V factor(factor_of(i));
+      for_each_vector<T>(to.columns,
+                         [&](Index j, auto part) { part.store(to.row(i) + j, part.load(from.row(i) + j) * factor); });
+    }
+  }
+
+  void prepare_keys() const {
+    scale_rows(head_.key, key_rows_, [&](Index /*row*/) { return scale_; });
+    copy(key_rows_.transposed(), keys_t_);
+  }
+
+  // The logits are scores_, but for the masks and the padding, which ceilings_ holds.
+  void find_logits(Index first, Index rows) const {
+    M scores = scores_.some_rows(0, rows);
+    if (!head_.bias.data) scores = padded(scores);
+    multiply_padded(head_.query.some_rows(first, rows), padded(keys_t_), scores, head_.bias.some_rows(first, rows));
+    for (Index i = 0; i < (masks_vary_ ? rows : first == 0 ? 1 : 0); ++i) {
+      const T* mask = head_.mask.data ? head_.mask.row(first + i) : nullptr;
+      for_each_vector<T>(keys_, [&](Index j, auto part) {
+        const V ceiling = mask ? choose(part.load(mask + j) == V(0), V(-infinity<T>), V(infinity<T>)) : V(infinity<T>);
+        whole.store(ceilings_.row(i) + j, part.pad(ceiling, -infinity<T>));
+      });
+    }
+  }
+
+  const T* ceilings_of(Index i) const { return ceilings_.row(masks_vary_ ? i : 0); }
+
+  // Turns logits into weights that are not yet divided by their total.
+  template <int Rows>
+  void weigh(Index first, const M softmax) const {
+    const M scores = padded(scores_).some_rows(first, Rows);
+    const M ceilings{const_cast<T*>(ceilings_of(first)), Rows, keys_, masks_vary_ ? ceilings_.row_stride : 0};
+    V top[Rows], total[Rows];
+    for_each_row<Rows>([&](int i) {
+      top[i] = V(-infinity<T>);
+      total[i] = V(0);
+    });
+    for (Index j = 0; j < scores.columns; j += lanes<T>) {
+      for_each_row<Rows>([&](int i) {
+        const V logit = capped(whole.load(scores.row(i) + j), whole.load(ceilings.row(i) + j));
+        whole.store(scores.row(i) + j, logit);
+        top[i] = xsimd::max(top[i], logit);
+      });
+    }
+    fold_each<Rows>(
+        top, [](V a, V b) { return xsimd::max(a, b); }, [](V x) { return x; });
+    for (Index j = 0; j < scores.columns; j += lanes<T>) {
+      V weights[Rows];
+      for_each_row<Rows>(
+          [&](int i) { weights[i] = exp_of_negative(whole.load(scores.row(i) + j) - top[i], negligible_logit<T>); });
+      for_each_row<Rows>([&](int i) {
+        whole.store(scores.row(i) + j, weights[i]);
+        total[i] += weights[i];
+      });
+    }
+    sum_each<Rows>(total, [](V sums) { return V(1) / sums; });
+    for_each_row<Rows>([&](int i) {
+      softmax.row(first + i)[0] = first_lane(top[i]);
+      softmax.row(first + i)[1] = first_lane(total[i]);
+    });
+  }
+
+  // For a query whose keys are all masked. Returns the inverse of the total.
+  T weigh_evenly(Index i) const {
+    for_each_vector<T>(keys_, [&](Index j, auto part) { whole.store(scores_.row(i) + j, part.pad(V(1), 0)); });
+    return 1 / static_cast<T>(keys_);
+  }
+
+  void drop(T* row, Index query) const {
+    for_each_vector<T>(keys_, [&](Index j, auto part) {
+      whole.store(row + j, whole.load(row + j) * part.load(head_.dropout.row(query) + j));
+    });
+  }
+
+  // Turns logits into weights, and the weights' gradients into those of the logits.
+  void weigh_backward(Index first, Index rows) const {
+    // The weighted mean of a row's weight gradients equals out . d_out, which is far shorter to add up.
+    std::array<T, most_queries> means;
+    for (Index i = 0; i < rows; ++i) {
+      V dot(0);
+      for_each_vector<T>(mixed_.columns, [&](Index j, auto part) {
+        dot = xsimd::fma(part.load(head_.out.row(first + i) + j), part.load(mixed_.row(i) + j), dot);
+      });
+      means[i] = first_lane(sum_of_lanes(dot));
+    }
+    const Index keys = keys_;
+    for (Index i = 0; i < rows; ++i) {
+      T* row = scores_.row(i);
+      T* d_row = d_scores_.row(i);
+      const T top = head_.softmax.row(first + i)[0];
+      if (top == -infinity<T>) {
+        weigh_evenly(i);
+        for_each_vector<T>(keys, [&](Index j, auto /*part*/) { whole.store(d_row + j, V(0)); });
+      } else {
+        if (head_.dropout.data) drop(d_row, first + i);
+        T* d_bias = head_.d_bias.data ? head_.d_bias.row(first + i) : nullptr;
+        for_each_vector<T>(
+            keys,
+            [row, top = V(top), ceilings = ceilings_of(i)](Index j, auto /*part*/) {
+              return exp_of_negative(capped(whole.load(row + j), whole.load(ceilings + j)) - top, negligible_logit<T>);
+            },
+            [=, mean = V(means[i])](Index j, auto part, V weight) {
+              const V d_logit = zero_where(weight == V(0), weight * (whole.load(d_row + j) - mean));
+              whole.store(row + j, weight);
+              whole.store(d_row + j, d_logit);
+              if (d_bias) part.store(d_bias + j, part.load(d_bias + j) + d_logit);
+            });
+      }
+      if (head_.dropout.data) drop(row, first + i);
+    }
+  }
+
+  static constexpr Index most_queries = 72;
+
+  const Head<T> head_;
+  T* memory_;
+  Index used_ = 0;
+  const Index keys_ = head_.key.rows;
+  const Index block_ = keys_ <= 64 ? most_queries : keys_ <= 128 && head_.key.columns <= 16 ? 24 : 48;
+  const bool masks_vary_ = head_.mask.data && head_.mask.row_stride != 0;
+  const T scale_ = 1 / std::sqrt(static_cast<T>(std::max<Index>(1, head_.key.columns)));
+  const M key_rows_ = take(keys_, head_.key.columns);
+  const M keys_t_ = take(head_.key.columns, keys_);
+  const M values_ = take(head_.d_out.data ? 0 : keys_, head_.value.columns);
+  const M scores_ = take(block_, keys_);
+  const M ceilings_ = take(masks_vary_ ? block_ : 1, keys_);
+  const M mixed_ = take(block_, head_.value.columns);
+  const M values_t_ = take_for_backward(head_.value.columns, keys_);
+  const M d_keys_t_ = take_for_backward(head_.key.columns, keys_);
+  const M d_values_t_ = take_for_backward(head_.value.columns, keys_);
+  const M d_scores_ = take_for_backward(block_, keys_);
+};
+
+}  // namespace
+
+void add_attention(InstructionSet& set) {
+  for_both_types(set, []<class T>(Routines<T>& routines) {
+    routines.attention_scratch = [](const Head<T>& head) { return Workspace<T>(head, nullptr).size(); };
+    routines.attend = [](const Head<T>& head, T* scratch) { Workspace<T>(head, scratch).forward(); };
+    routines.attend_backward = [](const Head<T>& head, T* scratch) { Workspace<T>(head, scratch).backward(); };
+  });
+}
+
+}  // namespace pairgrad::kernels::PAIRGRAD_SET

@@ -1,0 +1,146 @@
+#include <numbers>
+
+#include "pairgrad/framework/kernels/vector/math.hpp"
+
+namespace pairgrad::kernels::PAIRGRAD_SET {
+namespace {
+
+template <class T, class F, std::size_t... Input>
+[[gnu::flatten]] void map_rows(const Block& block, const F& f, std::index_sequence<Input...> /*inputs*/) {
+  const Matrix<T> out = block.matrix<T>(0);
+  const std::array in{block.matrix<T>(Input + 1)...};
+  for (Index i = 0; i < out.rows; ++i) {
+    T* to = out.row(i);
+    const std::array from{in[Input].row(i)...};
+    if constexpr (std::is_integral_v<T>) {
+      for (Index j = 0; j < out.columns; ++j) to[j] = f(from[Input][j * in[Input].column_stride]...);
+    } else {
+      const auto store = [&](Index j, auto part, Vec<T> value) { part.store(to + j, value); };
+      if (((in[Input].column_stride != 0) && ...)) {
+        for_each_vector<T>(
+            out.columns, [&](Index j, auto part) { return f(part.load(from[Input] + j)...); }, store);
+        continue;
+      }
+      const std::array repeated{Vec<T>(*from[Input])...};
+      for_each_vector<T>(out.columns, [&](Index j, auto part) {
+        store(j, part, f(in[Input].column_stride == 0 ? repeated[Input] : part.load(from[Input] + j)...));
+      });
+    }
+  }
+}
+
+// Calls a formula on as many of a block's inputs as it takes.
+template <class T, class V>
+struct Mapping {
+  const Block& block;
+
+  template <class F>
+  [[gnu::noinline]] void operator()(const F& f) const {
+    constexpr std::size_t count = std::is_invocable_v<F, V>         ? 1
+                                  : std::is_invocable_v<F, V, V>    ? 2
+                                  : std::is_invocable_v<F, V, V, V> ? 3
+                                                                    : 4;
+    map_rows<T>(block, f, std::make_index_sequence<count>{});
+  }
+};
+
+// Not inlined, since they are long.
+template <class V>
+[[gnu::noinline]] V power(V base, V exponent) {
+  return lane_by_lane([](auto x, auto y) { return std::pow(x, y); }, base, exponent);
+}
+
+template <class V>
+[[gnu::noinline]] V normal_distribution(V x) {
+  return V(0.5) * (V(1) + xsimd::erf(x * V(std::numbers::sqrt2 / 2)));
+}
+
+template <class V>
+V normal_density(V x) {
+  return exp_of_negative(V(-0.5) * x * x) * V(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+}
+
+template <class T, class V>
+void apply_to_any_type(Formula formula, const Block& block) {
+  const Mapping<T, V> is{block};
+  // clang-format off
+  switch (formula) {
+    case Formula::add: return is([](V a, V b) { return a + b; });
+    case Formula::subtract: return is([](V a, V b) { return a - b; });
+    case Formula::multiply: return is([](V a, V b) { return a * b; });
+    case Formula::minimum: return is([](V a, V b) { return smaller(a, b); });
+    case Formula::maximum: return is([](V a, V b) { return larger(a, b); });
+    case Formula::equal: return is([](V a, V b) { return indicator<V>(a == b); });
+    case Formula::less: return is([](V a, V b) { return indicator<V>(a < b); });
+    case Formula::less_or_equal: return is([](V a, V b) { return indicator<V>(a <= b); });
+    default: return is([](V condition, V yes, V no) { return choose(condition == V(0), no, yes); });
+  }
+  // clang-format on
+}
+
+// `g` is the gradient of the result `y`.
+template <class T>
+void apply_to_floats(Formula formula, const Block& block) {
+  using V = Vec<T>;
+  const Mapping<T, V> is{block};
+  // clang-format off
+  switch (formula) {
+    case Formula::negate: return is([](V x) { return -x; });
+    case Formula::divide: return is([](V a, V b) { return a / b; });
+    case Formula::divisor_gradient: return is([](V g, V a, V b) { return -g * (a / b / b); });
+    case Formula::power: return is([](V a, V b) { return power(a, b); });
+    case Formula::base_gradient:
+      return is([](V g, V a, V b) { return zero_where(b == V(0), g * b * power(a, b - V(1))); });
+    case Formula::exponent_gradient:
+      return is([](V g, V a, V b) { return zero_where(a == V(0) && b >= V(0), g * power(a, b) * logarithm(a)); });
+    case Formula::smaller_share:
+      return is([](V g, V a, V b) { return choose(a == b, g * V(0.5), zero_where(b < a, g)); });
+    case Formula::larger_share:
+      return is([](V g, V a, V b) { return choose(a == b, g * V(0.5), zero_where(b > a, g)); });
+    case Formula::exp: return is([](V x) { return exponential(x); });
+    case Formula::log: return is([](V x) { return logarithm(x); });
+    case Formula::sqrt: return is([](V x) { return xsimd::sqrt(x); });
+    case Formula::sqrt_gradient: return is([](V g, V y) { return g / (y + y); });
+    case Formula::tanh: return is([](V x) { return hyperbolic_tangent(x); });
+    case Formula::tanh_gradient: return is([](V g, V y) { return g * (V(1) - y * y); });
+    case Formula::square: return is([](V x) { return x * x; });
+    case Formula::square_gradient: return is([](V g, V x) { return g * (x + x); });
+    case Formula::abs: return is([](V x) { return xsimd::abs(x); });
+    case Formula::abs_gradient: return is([](V g, V x) { return choose(x > V(0), g, choose(x < V(0), -g, V(0))); });
+    case Formula::sigmoid: return is([](V x) { return logistic(x); });
+    case Formula::sigmoid_gradient: return is([](V g, V y) { return g * y * (V(1) - y); });
+    case Formula::relu: return is([](V x) { return zero_where(x <= V(0), x); });
+    case Formula::relu_gradient: return is([](V g, V y) { return zero_where(y <= V(0), g); });
+    case Formula::silu: return is([](V x) { return x * logistic(x); });
+    case Formula::silu_gradient:
+      return is([](V g, V x) { return g * logistic(x) * (V(1) + x * (V(1) - logistic(x))); });
+    case Formula::gelu: return is([](V x) { return x * normal_distribution(x); });
+    case Formula::gelu_gradient:
+      return is([](V g, V x) { return g * (normal_distribution(x) + x * normal_density(x)); });
+    case Formula::softplus: return is([](V x) { return soft_positive_part(x); });
+    case Formula::softplus_gradient: return is([](V g, V x) { return g * logistic(x); });
+    case Formula::surprise:
+      return is([](V log_p, V number, V label) { return choose(number == label, -log_p, V(0)); });
+    case Formula::surprise_gradient:
+      return is([](V p, V g, V number, V label) {
+        return zero_where(g == V(0), g * (p - indicator<V>(number == label)));
+      });
+    default: return apply_to_any_type<T, V>(formula, block);
+  }
+  // clang-format on
+}
+
+void apply(Formula formula, DType dtype, const Block& block) {
+  if (dtype == DType::int64) return apply_to_any_type<Index, Index>(formula, block);
+  return dtype == DType::float32 ? apply_to_floats<float>(formula, block) : apply_to_floats<double>(formula, block);
+}
+
+}  // namespace
+
+InstructionSet instructions() {
+  InstructionSet set{nullptr, apply, {}, {}};
+  for (const auto add : {add_products, add_layer_norm, add_softmax, add_reductions, add_attention}) add(set);
+  return set;
+}
+
+}  // namespace pairgrad::kernels::PAIRGRAD_SET

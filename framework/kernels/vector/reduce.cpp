@@ -1,0 +1,67 @@
+#include "pairgrad/framework/kernels/vector/math.hpp"
+
+namespace pairgrad::kernels::PAIRGRAD_SET {
+namespace {
+
+struct Sum {
+  template <class T>
+  static constexpr T neutral = 0;
+
+  template <class V>
+  V operator()(V a, V b) const {
+    return a + b;
+  }
+};
+
+struct Max {
+  template <class T>
+  static constexpr T neutral = -std::numeric_limits<T>::infinity();
+
+  template <class V>
+  V operator()(V a, V b) const {
+    return larger(a, b);
+  }
+};
+
+// Four running results hide the latency of each step.
+template <class T, class Op, class Load>
+Vec<T> reduce_vectors(Index count, const Load& load) {
+  const Op op;
+  std::array<Vec<T>, 4> results;
+  results.fill(Vec<T>(Op::template neutral<T>));
+  Index i = 0;
+  for (; i + 4 <= count; i += 4) {
+    for (int k = 0; k < 4; ++k) results[k] = op(results[k], load(i + k));
+  }
+  for (; i < count; ++i) results[0] = op(results[0], load(i));
+  return op(op(results[0], results[1]), op(results[2], results[3]));
+}
+
+template <class T, class Op>
+[[gnu::flatten]] void reduce_rows(const T* in, Index count, Index inner, T* out) {
+  constexpr T neutral = Op::template neutral<T>;
+  if (inner == 1) {
+    const Index whole = count / lanes<T>;
+    Vec<T> result = reduce_vectors<T, Op>(whole, [&](Index i) { return AllLanes<T>{}.load(in + i * lanes<T>); });
+    if (const Index rest = count % lanes<T>; rest > 0) {
+      const FirstLanes<T> part(rest);
+      result = Op{}(result, part.pad(part.load(in + count - rest), neutral));
+    }
+    *out = first_lane(fold(result, Op{}));
+  } else {
+    for_each_vector<T>(inner, [&](Index j, auto part) {
+      part.store(out + j, reduce_vectors<T, Op>(count, [&](Index i) { return part.load(in + i * inner + j); }));
+    });
+  }
+}
+
+}  // namespace
+
+void add_reductions(InstructionSet& set) {
+  for_both_types(set, []<class T>(Routines<T>& routines) {
+    routines.sum = reduce_rows<T, Sum>;
+    routines.max = reduce_rows<T, Max>;
+  });
+}
+
+}  // namespace pairgrad::kernels::PAIRGRAD_SET
