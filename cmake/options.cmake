@@ -25,7 +25,7 @@ function(pairgrad_instruction_set set)
   target_link_libraries(${target} PRIVATE fmt::fmt xsimd)
   pairgrad_warn(${target})
   pairgrad_tune(${target})
-  # In every build type, since they rely on inlining. GCC interleaves independent chains only if asked.
-  target_compile_options(${target} PRIVATE -O3 -fno-lto ${ARGN} $<$<CXX_COMPILER_ID:GNU>:-fschedule-insns -fsched-pressure>)
+  # In every build type, since they rely on inlining. GCC would otherwise undo the interleaving of independent chains.
+  target_compile_options(${target} PRIVATE -O3 -fno-lto ${ARGN} $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
   target_sources(pairgrad PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()

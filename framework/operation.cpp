@@ -43,15 +43,21 @@ Tensor run_whole(const Operation& operation, std::span<const Tensor> inputs, Gra
   Tensor result = operation.forward(call);
   Observer::tell(&Observer::finished, operation.name, false, result);
   if (!rule) return result;
-  std::vector<Tensor> kept(operation.reads.inputs == 0 ? 0 : inputs.size());
-  for (std::size_t i = 0; i < kept.size(); ++i) {
-    if (operation.reads.input(i)) kept[i] = inputs[i];
-  }
-  *rule = [backward = operation.backward, kept = std::move(kept), result = operation.reads.result ? result : Tensor{},
-           note = std::move(call.note)](std::span<Tensor> grads, InputGradients& to) {
-    const Shape shape = grads[0].shape();
-    backward(std::move(grads[0]).release(), {kept, shape, {}, result, note}, to);
+  // A long tape's time goes by how many allocations it holds, so a few inputs are kept within the rule.
+  const auto keeping = [&](auto kept) {
+    for (std::size_t i = 0; i < std::min(kept.size(), inputs.size()); ++i) {
+      if (operation.reads.input(i)) kept[i] = inputs[i];
+    }
+    *rule = [backward = operation.backward, kept = std::move(kept), result = operation.reads.result ? result : Tensor{},
+             note = std::move(call.note)](std::span<Tensor> grads, InputGradients& to) {
+      kernels::Array grad = std::move(grads[0]).release();
+      const Shape shape = grad.shape;
+      backward(std::move(grad), {kept, shape, {}, result, note}, to);
+    };
   };
+  inputs.size() == 1   ? keeping(std::array<Tensor, 1>{})
+  : inputs.size() == 2 ? keeping(std::array<Tensor, 2>{})
+                       : keeping(std::vector<Tensor>(inputs.size()));
   return result;
 }
 

@@ -21,7 +21,7 @@ Tensor Parameter::value() const {
   Tensor value = state_->value;
   lock.unlock();
   Observer::tell(&Observer::reading, *this, value);
-  return frozen() ? value : value.traced({Trace::parameter, identity()});
+  return std::move(value).traced(frozen() ? Trace{} : Trace{Trace::parameter, identity()});
 }
 
 void Parameter::assign(const Tensor& value) const {

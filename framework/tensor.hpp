@@ -103,10 +103,10 @@ class Tensor {
 
   Trace trace() const { return trace_; }
   /// The same values with another history.
-  Tensor traced(Trace trace) const {
-    Tensor result = *this;
-    result.trace_ = trace;
-    return result;
+  Tensor traced(Trace trace) const& { return Tensor(*this).traced(trace); }
+  Tensor traced(Trace trace) && {
+    trace_ = trace;
+    return std::move(*this);
   }
 
  private:

@@ -33,7 +33,7 @@ std::shared_ptr<const Unrecorded> Unrecorded::joined(std::shared_ptr<const Unrec
 
 void note_untracked(Tensor& result, std::span<const Tensor> inputs, bool is_tape_open) {
   if (!is_tape_open && context().no_grad) return Observer::tell(&Observer::stopping, result);
-  std::shared_ptr<const Unrecorded> all;
+  std::shared_ptr<const Unrecorded>& all = result.value().unrecorded;
   for (const Tensor& x : inputs) {
     const Moment owner = x.trace().owner;
     if (owner == Trace::unrecorded || owner == Trace::parameter) {
@@ -42,9 +42,7 @@ void note_untracked(Tensor& result, std::span<const Tensor> inputs, bool is_tape
       all = Unrecorded::joined(std::move(all), std::make_shared<Unrecorded>(Unrecorded{{}, owner}));
     }
   }
-  if (!all) return;
-  result.value().unrecorded = std::move(all);
-  result = result.traced({Trace::unrecorded});
+  if (all) result = std::move(result).traced({Trace::unrecorded});
 }
 
 }  // namespace pairgrad

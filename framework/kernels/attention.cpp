@@ -10,6 +10,38 @@ namespace pairgrad::kernels {
 namespace {
 
 template <class T>
+void fill(const Matrix<T>& x, const T* row) {
+  for (Index i = 0; i < x.rows && x.data; ++i)
+    row ? std::copy_n(row, x.columns, x.row(i)) : std::fill_n(x.row(i), x.columns, T(0));
+}
+
+// A head whose keys are all masked gives every query the mean of the values.
+template <class T>
+void attend_evenly(const Head<T>& head) {
+  const bool is_backward = head.d_out.data != nullptr;
+  const Matrix<T>& terms = is_backward ? head.d_out : head.value;
+  const T share = 1 / static_cast<T>(head.key.rows);
+  std::vector<T> mean(terms.columns);
+  routines<T>().multiply({const_cast<T*>(&share), 1, terms.rows, 0, 0}, terms, {mean.data(), 1, terms.columns, 0}, {});
+  fill(is_backward ? head.d_value : head.out, mean.data());
+  fill<T>(head.d_query, nullptr);
+  fill<T>(head.d_key, nullptr);
+}
+
+// Masked keys at the end, as padding is, take no work.
+template <class T>
+void attend_unpadded(Head<T> head, T* scratch) {
+  const Index all = head.key.rows;
+  Index keys = all;
+  while (head.mask.data && head.mask.row_stride == 0 && keys > 0 && head.mask.data[keys - 1] == 0) --keys;
+  if (keys == 0 && !head.dropout.data) return attend_evenly(head);
+  keys = keys == 0 ? all : keys;
+  for (const Matrix<T>& gradient : {head.d_key, head.d_value}) fill<T>(gradient.some_rows(keys, all - keys), nullptr);
+  for (Matrix<T>* x : {&head.key, &head.value, &head.d_key, &head.d_value}) x->rows = keys;
+  (head.d_out.data ? routines<T>().attend_backward : routines<T>().attend)(head, scratch);
+}
+
+template <class T>
 void attend_heads(const AttentionInputs& in, const Attended& forward, const Array& grad,
                   const AttentionGradients& gradients, Index first, Index end) {
   Array scratch;
@@ -19,7 +51,7 @@ void attend_heads(const AttentionInputs& in, const Attended& forward, const Arra
                        of(in.dropout),    of(forward.out),     of(forward.softmax), of(grad),    of(gradients.query),
                        of(gradients.key), of(gradients.value), of(gradients.bias)};
     if (index == first) scratch = zeros({routines<T>().attention_scratch(head)}, dtype_of<T>);
-    (grad.defined() ? routines<T>().attend_backward : routines<T>().attend)(head, scratch.data<T>());
+    attend_unpadded(head, scratch.data<T>());
   }
 }
 

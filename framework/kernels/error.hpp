@@ -33,13 +33,14 @@ class CallSite {
 
 /// Throws an Error with a message formatted by fmt.
 template <class... Args>
-[[noreturn]] void fail(fmt::format_string<const Args&...> message, const Args&... args) {
+[[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<const Args&...> message, const Args&... args) {
   throw Error(fmt::format(message, args...) + CallSite::trail());
 }
 
 /// Calls `fail` unless `holds`.
 template <class... Args>
-void require(bool holds, fmt::format_string<const Args&...> message, const Args&... args) {
+[[gnu::always_inline]] inline void require(bool holds, fmt::format_string<const Args&...> message,
+                                           const Args&... args) {
   if (!holds) [[unlikely]] {
     fail<Args...>(message, args...);
   }

@@ -12,6 +12,14 @@ namespace {
 
 constexpr Index products_per_task = Index{1} << 19;
 
+template <class T>
+void fetch_soon(Matrix<T> x) {
+  if (x.column_stride != 1) x = x.transposed();
+  if (x.row_stride == x.columns) x = {x.data, 1, x.rows * x.columns};
+  constexpr Index size = sizeof(T);
+  lookahead().add({reinterpret_cast<std::uintptr_t>(x.data), x.columns * size, x.rows, x.row_stride * size});
+}
+
 // out = a b + start, on the calling thread. `start` may be omitted or be `out` itself; both have unit column stride.
 template <class T>
 void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, const Matrix<T>& start) {
@@ -52,7 +60,9 @@ void multiply_all(const Array& a, const Array& b, const Array& out, const Array&
   const Index products = std::max<Index>(1, rows * out.shape[-1] * depth);
   const Index wanted_tasks = free_threads() == 1 ? 1 : 2 * free_threads();
   const Index tasks_each = std::clamp<Index>(products / products_per_task, 1, divide_up(wanted_tasks, matrices));
-  if (matrices == 1 && tasks_each > 1 && depth > 4 * rows) {
+  if (matrices == 1 && tasks_each == 1)
+    return multiply(matrix_of<T>(a, 0), matrix_of<T>(b, 0), matrix_of<T>(out, 0), matrix_of<T>(start, 0));
+  if (matrices == 1 && depth > 4 * rows) {
     return multiply_sharing_depth(matrix_of<T>(a, 0), matrix_of<T>(b, 0), out, start, tasks_each);
   }
   const Index piece = divide_up(rows, tasks_each);
@@ -63,6 +73,9 @@ void multiply_all(const Array& a, const Array& b, const Array& out, const Array&
       const auto part = [&](const Array& x) {
         return matrix_of<T>(x, task / pieces).some_rows(first, std::min(piece, rows - first));
       };
+      if (task + 1 < matrices && pieces == 1 && lookahead().is_empty()) {
+        for (const Array* x : {&a, &b, &out}) fetch_soon(matrix_of<T>(*x, task + 1));
+      }
       multiply(part(a), matrix_of<T>(b, task / pieces), part(out), part(start));
     }
   });
@@ -92,11 +105,10 @@ void matmul_into(const Array& out, const Array& a, const Array& b, Array start) 
       (start.rank() == 0 || (start.strides[-1] != 1 && out.shape[-1] > 1) || start.shape[-1] != out.shape[-1])) {
     start = contiguous(broadcast(start, out.shape));
   }
-  const auto batched = [&](const Array& x) {
-    return out.rank() == 2 ? x : broadcast(x, out.shape.before(-2) + x.shape.from(-2));
-  };
+  if (start.defined() && start.shape != out.shape) start = broadcast(start, out.shape);
+  const auto batched = [&](const Array& x) { return broadcast(x, out.shape.before(-2) + x.shape.from(-2)); };
   with_float_type(a.dtype, [&]<class T>() {
-    multiply_all<T>(batched(a), batched(b), out, start.defined() ? broadcast(start, out.shape) : start);
+    out.rank() == 2 ? multiply_all<T>(a, b, out, start) : multiply_all<T>(batched(a), batched(b), out, start);
   });
 }
 
@@ -109,6 +121,8 @@ void PackedFactor::multiply_into(const Array& out, const Array& a, const Array& 
     });
     const Matrix<T> starts = start.defined() ? matrix_of<T>(broadcast(start, out.shape), 0) : Matrix<T>{};
     parallel_pieces(a.shape[0], rows_per_task(a.shape[0], out.shape[1]), [&](Index first, Index end) {
+      if (end < a.shape[0] && lookahead().is_empty())
+        fetch_soon(matrix_of<T>(a, 0).some_rows(end, std::min(end - first, a.shape[0] - end)));
       own.multiply_packed(matrix_of<T>(a, 0).some_rows(first, end - first), panels_.data<T>(),
                           matrix_of<T>(out, 0).some_rows(first, end - first), starts.some_rows(first, end - first));
     });

@@ -172,7 +172,7 @@ SharedPool& shared_pool() {
 // A thread gets back the small blocks that it freed last, which are still in its core's cache.
 thread_local bool thread_has_ended = false;
 struct ThreadCache : FreeLists {
-  static std::size_t capacity() { return std::min(4 * mebibyte, 16 * mebibyte / threads()); }
+  static std::size_t capacity() { return std::min(4 * mebibyte, 8 * mebibyte / threads()); }
   static constexpr std::size_t largest_block = mebibyte;
 
   void flush() {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "pairgrad/framework/kernels/blocks.hpp"
+#include "pairgrad/framework/kernels/lookahead.hpp"
 
 // The innermost loops, which vector/ has once for each instruction set. They work on raw memory, on one thread.
 namespace pairgrad::kernels {
@@ -86,7 +87,8 @@ struct Routines {
   void (*sum)(const T* in, Index count, Index inner, T* out);
   void (*max)(const T* in, Index count, Index inner, T* out);
 
-  /// How many values of scratch memory a head needs. That starts as zeros, and may serve heads of one size in turn.
+  /// How many values of scratch memory a head needs. That starts as zeros, and may serve heads that are no larger in
+  /// turn.
   Index (*attention_scratch)(const Head<T>& head);
   void (*attend)(const Head<T>& head, T* scratch);
   void (*attend_backward)(const Head<T>& head, T* scratch);

@@ -6,15 +6,14 @@
 
 namespace pairgrad {
 
-Index Shape::elements() const {
-  // Leaves room for bytes. Zeros are passed over, so that an empty tensor's strides cannot overflow either.
-  constexpr Index limit = Index{1} << 59;
+Index Shape::checked_elements() const {
+  // Zeros are passed over, so that an empty tensor's strides cannot overflow either.
   Index product = 1;
   bool empty = false;
   for (const Index size : *this) {
     require(size >= 0, "shape {} has a negative size", *this);
     empty = empty || size == 0;
-    require(!__builtin_mul_overflow(product, std::max<Index>(size, 1), &product) && product <= limit,
+    require(!__builtin_mul_overflow(product, std::max<Index>(size, 1), &product) && product <= most_elements,
             "shape {} has too many elements", *this);
   }
   return empty ? 0 : product;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <iosfwd>
 #include <string>
@@ -30,7 +31,15 @@ class Shape {
   /// The number of axes.
   int rank() const { return rank_; }
   /// The product of the sizes. Throws if one is negative or the product overflows.
-  Index elements() const;
+  Index elements() const {
+    Index product = 1;
+    for (const Index size : *this) {
+      if (size <= 0 || __builtin_mul_overflow(product, size, &product)) [[unlikely]] {
+        return checked_elements();
+      }
+    }
+    return product <= most_elements ? product : checked_elements();
+  }
 
   Index operator[](int axis) const { return sizes_[position(axis)]; }
   Index& operator[](int axis) { return sizes_[position(axis)]; }
@@ -38,7 +47,11 @@ class Shape {
   const Index* end() const { return begin() + rank_; }
 
   /// The axes before `axis`, and those from `axis` on: [2, 3, 4].before(-1) is [2, 3], and .from(-1) is [4].
-  Shape before(int axis) const { return {begin(), begin() + (axis == rank_ ? rank_ : position(axis))}; }
+  Shape before(int axis) const {
+    Shape start = *this;
+    if (axis != rank_) start.rank_ = position(axis);
+    return start;
+  }
   Shape from(int axis) const { return {begin() + (axis == rank_ ? rank_ : position(axis)), end()}; }
 
   /// Appends an axis.
@@ -52,9 +65,14 @@ class Shape {
     for (const Index size : second) first.push_back(size);
     return first;
   }
-  friend bool operator==(const Shape& a, const Shape& b) { return std::equal(a.begin(), a.end(), b.begin(), b.end()); }
+  friend bool operator==(const Shape& a, const Shape& b) {
+    return std::equal(a.begin(), a.end(), b.begin(), b.end(), std::equal_to<>{});
+  }
 
  private:
+  static constexpr Index most_elements = Index{1} << 59;  // Leaves room for bytes.
+
+  Index checked_elements() const;
   int position(int axis) const {
     if (axis < -rank_ || axis >= rank_) [[unlikely]] {
       no_such_axis(axis);

@@ -13,6 +13,7 @@ using kernels::Array;
 using kernels::as_matrices;
 
 Array as_matrix(const Array& x, int row_axes) {
+  if (x.rank() == 2 && row_axes == 1) return as_matrices(x);
   return as_matrices(kernels::reshape(x, {x.shape.before(row_axes).elements(), x.shape.from(row_axes).elements()}));
 }
 

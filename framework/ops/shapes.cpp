@@ -1,5 +1,6 @@
 #include "pairgrad/framework/ops/shapes.hpp"
 
+#include "pairgrad/framework/context.hpp"
 #include "pairgrad/framework/kernels/reduce.hpp"
 #include "pairgrad/framework/operation.hpp"
 
@@ -10,11 +11,12 @@ using kernels::Array;
 
 Shape without(const Shape& shape, int axis) { return shape.before(axis) + shape.from(axis + 1); }
 
-template <class Forward, class Backward>
-Tensor view(const char* name, std::string axes, const Tensor& x, const Shape& shape, Forward forward,
-            Backward backward) {
+// `axes` is a function, since writing them out would cost more than the view of a constant does.
+template <class MakeAxes, class Forward, class Backward>
+Tensor view(const char* name, MakeAxes axes, const Tensor& x, const Shape& shape, Forward forward, Backward backward) {
+  if (x.trace() == Trace{} && !x.is_deferred() && !context().observer) return forward(x.array(), shape);
   return operate({.name = name,
-                  .axes = std::move(axes),
+                  .axes = axes(),
                   .shape = shape,
                   .dtype = x.dtype(),
                   .forward = [=](Call& call) { return forward(call[0], call.shape); },
@@ -26,9 +28,9 @@ Tensor view(const char* name, std::string axes, const Tensor& x, const Shape& sh
 
 // A view that shows some of the elements of `x`, each once.
 template <class Show>
-Tensor partial_view(const char* name, std::string axes, const Tensor& x, const Shape& shape, Show show) {
+Tensor partial_view(const char* name, const std::string& axes, const Tensor& x, const Shape& shape, Show show) {
   return view(
-      name, std::move(axes), x, shape, [=](const Array& whole, const Shape& /*shape*/) { return show(whole); },
+      name, [&] { return axes; }, x, shape, [=](const Array& whole, const Shape& /*shape*/) { return show(whole); },
       [=](const Array& grad, InputGradients& inputs) {
         Array total = inputs.take_writable(0);
         kernels::copy(kernels::accumulate(show(total), grad), show(total));
@@ -68,8 +70,9 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   }
   require(sizes.elements() == x.size(), "reshape: the {} elements of {} do not fill {}", x.size(), x.shape(), shape);
   if (sizes == x.shape()) return x;
-  return view("reshape", reshape_axes(x.shape(), sizes), x, sizes, kernels::reshape,
-              [](const Array& grad, InputGradients& inputs) { return kernels::reshape(grad, inputs.shape(0)); });
+  return view(
+      "reshape", [&] { return reshape_axes(x.shape(), sizes); }, x, sizes, kernels::reshape,
+      [](const Array& grad, InputGradients& inputs) { return kernels::reshape(grad, inputs.shape(0)); });
 }
 
 Tensor transpose(const Tensor& x, Axis first, Axis second) {
@@ -77,11 +80,13 @@ Tensor transpose(const Tensor& x, Axis first, Axis second) {
   second = checked_axis("transpose", x.shape(), second);
   Shape shape = x.shape();
   std::swap(shape[first], shape[second]);
-  std::string axes = letters(x.rank());
-  axes.append("->").append(letters(x.rank()));
-  std::swap(axes[x.rank() + 2 + first], axes[x.rank() + 2 + second]);
+  const auto axes = [&] {
+    std::string result = letters(x.rank());
+    std::swap(result[first], result[second]);
+    return letters(x.rank()) + "->" + result;
+  };
   const auto swapped = [=](const Array& values, auto& /*unused*/) { return kernels::transpose(values, first, second); };
-  return view("transpose", std::move(axes), x, shape, swapped, swapped);
+  return view("transpose", axes, x, shape, swapped, swapped);
 }
 
 Tensor permute(const Tensor& x, const Axes& order) {
@@ -99,7 +104,7 @@ Tensor permute(const Tensor& x, const Axes& order) {
     labels += labels[axis];
   }
   return view(
-      "permute", std::move(labels), x, shape,
+      "permute", [&] { return labels; }, x, shape,
       [=](const Array& part, const Shape& /*shape*/) { return kernels::permute(part, axes); },
       [=](const Array& grad, InputGradients& /*inputs*/) { return kernels::permute(grad, kernels::inverse(axes)); });
 }
@@ -120,8 +125,9 @@ Tensor broadcast_to(const Tensor& x, const Shape& shape) {
   if (x.shape() == shape) return x;
   shape.elements();
   require(broadcasts_to(x.shape(), shape), "broadcast_to: {} does not broadcast to {}", x.shape(), shape);
-  return view("broadcast_to", element_wise, x, shape, kernels::broadcast,
-              [](const Array& grad, InputGradients& inputs) { return kernels::sum_to(grad, inputs.shape(0)); });
+  return view(
+      "broadcast_to", [] { return element_wise; }, x, shape, kernels::broadcast,
+      [](const Array& grad, InputGradients& inputs) { return kernels::sum_to(grad, inputs.shape(0)); });
 }
 
 Tensor slice(const Tensor& x, Axis axis, Count start, std::optional<Count> stop, Count step) {

@@ -38,7 +38,7 @@ void detail::require_one_float_type(std::string_view operation, std::initializer
     if (x != first && !x->defined()) continue;
     require(is_float(x->dtype()), "{}: operand {} is {}, but must be float32 or float64; convert it with cast",
             operation, x->shape(), x->dtype());
-    *x = cast(*x, x->dtype());
+    if (widened(x->dtype()) != x->dtype()) *x = cast(*x, x->dtype());
     require(x->dtype() == first->dtype(), "{}: operands are {} {} and {} {}; give them one type with cast", operation,
             first->dtype(), first->shape(), x->dtype(), x->shape());
   }

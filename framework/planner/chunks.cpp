@@ -69,7 +69,7 @@ struct Chunk {
 
 }  // namespace
 
-PartialSums for_each_tile(Index tiles, const std::function<void(Index, PartialSums&)>& work) {
+PartialSums for_each_tile(Index tiles, const std::function<void(Index, bool, PartialSums&)>& work) {
   // Each share is cut into ever smaller chunks, so that the threads finish together even if one is held up.
   const Index count = threads();
   std::deque<Share> shares(count);
@@ -89,7 +89,7 @@ PartialSums for_each_tile(Index tiles, const std::function<void(Index, PartialSu
     Observer::tell(&Observer::resumed);
     const Chunk& chunk = chunks[number];
     PartialSums sums;
-    for (Index tile = chunk.first; tile < chunk.end; ++tile) work(tile, sums);
+    for (Index tile = chunk.first; tile < chunk.end; ++tile) work(tile, tile + 1 < chunk.end, sums);
     chunk.share->finish(chunk.place, std::move(sums));
   });
   Observer::tell(&Observer::resumed);

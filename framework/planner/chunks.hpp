@@ -12,6 +12,7 @@ using PartialSums = std::map<std::pair<Index, Index>, Tensor>;
 
 /// Calls `work` for each tile, across the threads, with the caller's scopes in force and nothing deferred or recorded.
 /// The sums are added in an order that depends on the numbers of tiles and threads alone.
-PartialSums for_each_tile(Index tiles, const std::function<void(Index tile, PartialSums& sums)>& work);
+PartialSums for_each_tile(Index tiles,
+                          const std::function<void(Index tile, bool next_follows, PartialSums& sums)>& work);
 
 }  // namespace pairgrad

@@ -1,6 +1,7 @@
 // Runs a region forward and backward, tile by tile.
 #include <cmath>
 
+#include "pairgrad/framework/kernels/lookahead.hpp"
 #include "pairgrad/framework/planner/chunks.hpp"
 #include "pairgrad/framework/planner/region.hpp"
 #include "pairgrad/framework/recording.hpp"
@@ -97,8 +98,9 @@ class Execution {
         wholes_[i] = kernels::empty_in_order(item.shape, item.dtype, item.step->operation.order);
       }
     }
-    PartialSums sums =
-        for_each_tile(tiles_.count(), [&](Index number, PartialSums& partial) { forward_tile(number, partial); });
+    PartialSums sums = for_each_tile(tiles_.count(), [&](Index number, bool /*next_follows*/, PartialSums& partial) {
+      forward_tile(number, partial);
+    });
     for (Index i = 0; i < size(); ++i) {
       Item& item = items_[i];
       if (item.step && item.whole.defined()) {
@@ -137,8 +139,9 @@ class Execution {
       }
     }
 
-    PartialSums sums = for_each_tile(
-        tiles_.count(), [&](Index number, PartialSums& partial) { backward_tile(number, flows, partial); });
+    PartialSums sums = for_each_tile(tiles_.count(), [&](Index number, bool next_follows, PartialSums& partial) {
+      backward_tile(number, next_follows, flows, partial);
+    });
     for (Flow& flow : flows) flow.seed = {};
     for (std::size_t k = 0; k < inputs.size(); ++k) {
       Flow& flow = flows[inputs[k]];
@@ -228,6 +231,52 @@ class Execution {
     Observer::tell(&Observer::finished, operation.name, false, state.values[i]);
   }
 
+  bool is_product(Index i) const { return items_[i].step && items_[i].step->operation.depth > 0; }
+
+  void fetch(const Array& whole, Index i, Index number) const {
+    if (whole.defined() && number < tiles_.count() && tiles_.divide(items_[i].placement)) {
+      kernels::lookahead().add(Tile(tiles_, number).part_of(whole, items_[i].placement));
+    }
+  }
+
+  // While a product runs, it fetches the parts of whole tensors that are read or written up to the next one.
+  void fetch_for_forward(Index product, Index number) const {
+    kernels::lookahead().clear();
+    for (Index next = product + 1; !is_product(next % size()); ++next) {
+      fetch(wholes_[next % size()].array_if_defined(), next % size(), number + next / size());
+    }
+  }
+
+  // Going backward, also what was kept.
+  void fetch_for_backward(Index product, Index number, bool next_follows, const TileState& state,
+                          const std::vector<Flow>& flows, std::vector<bool>& fetched) const {
+    kernels::lookahead().clear();
+    const auto fetch_reads = [&](Index i, const TileState& of, Index tile) {
+      const auto fetch_value = [&](Index item) {
+        if (item == absent || (tile == number && fetched[item])) return;
+        if (tile == number) fetched[item] = true;
+        if (wholes_[item].defined()) return fetch(wholes_[item], item, tile);
+        kernels::lookahead().add(of.values[item].array_if_defined());
+      };
+      if (items_[i].gradients.empty()) return;
+      const Reads& reads = items_[i].step->operation.reads;
+      for (std::size_t k = 0; k < items_[i].inputs.size(); ++k)
+        fetch_value(reads.input(k) ? items_[i].inputs[k] : absent);
+      fetch_value(reads.result ? i : absent);
+    };
+    Index i = product;
+    do {
+      fetch_reads(i, state, number);
+      fetch(flows[i].total.defined() ? flows[i].total : flows[i].seed, i, i == product ? tiles_.count() : number);
+    } while (--i >= 0 && !is_product(i));
+    if (i >= 0) return fetch_reads(i, state, number);
+    for (i = size() - 1; next_follows; --i) {
+      fetch(flows[i].seed, i, number + 1);
+      fetch_reads(i, states_[number + 1], number + 1);
+      if (is_product(i)) break;
+    }
+  }
+
   void forward_tile(Index number, PartialSums& sums) {
     const Tile tile(tiles_, number);
     TileState state{std::vector<Tensor>(items_.size()), std::vector<Tensor>(items_.size())};
@@ -238,6 +287,7 @@ class Execution {
         state.values[i] = part_of_whole(i, tile);
         continue;
       }
+      if (is_product(i)) fetch_for_forward(i, number);
       const Array place = wholes_[i].defined() ? tile.part_of(wholes_[i], item.placement) : Array{};
       const bool direct = place.defined() && (kernels::is_contiguous(place) || item.step->operation.order.rank() > 0);
       compute_part(i, tile, state, outlasts_[kept], direct ? place : Array{});
@@ -255,7 +305,7 @@ class Execution {
     if (!states_.empty()) states_[number] = std::move(state);
   }
 
-  void backward_tile(Index number, const std::vector<Flow>& flows, PartialSums& partial) {
+  void backward_tile(Index number, bool next_follows, const std::vector<Flow>& flows, PartialSums& partial) {
     const Tile tile(tiles_, number);
     TileState state = std::move(states_[number]);
     const std::vector<bool>& needed = needed_[is_kept(number)];
@@ -268,6 +318,7 @@ class Execution {
     }
     std::vector<std::optional<Array>> places(items_.size());
     std::vector<Array> overwritten;
+    std::vector<bool> fetched(items_.size());
     for (Index i = 0; i < size(); ++i) {
       const Flow& flow = flows[i];
       if (flow.seed.defined()) {
@@ -290,6 +341,7 @@ class Execution {
     for (Index i = size() - 1; i >= 0; state.values[i--] = {}) {
       const Item& item = items_[i];
       if (!item.step || !sums[i].total.defined()) continue;
+      if (is_product(i)) fetch_for_backward(i, number, next_follows, state, flows, fetched);
       const std::vector<Tensor> inputs = arguments(item, state);
       InputGradients to(item.step->operation.name, sums, item.gradients);
       item.step->operation.backward(std::move(sums[i].total).release(),

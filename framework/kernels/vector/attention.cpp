@@ -10,8 +10,7 @@ template <class T>
 constexpr T infinity = std::numeric_limits<T>::infinity();
 
 // A weight this far below the largest adds nothing, and would breed slow denormal numbers in the products.
-template <class T>
-constexpr T negligible_logit = sizeof(T) == 4 ? -50 : -400;
+constexpr int range_of_weights = 72;
 
 // The logit where the ceiling is infinite, and minus infinity where that is. A NaN gives the ceiling, so it is lost
 // only under a mask.
@@ -48,7 +47,7 @@ class Workspace {
         if (softmax.row(i)[0] == -infinity<T>) softmax.row(i)[1] = weigh_evenly(i);
         if (head_.dropout.data) drop(scores_.row(i), first + i);
       }
-      multiply_padded(scores_.some_rows(0, rows), padded(values_), padded(mixed_).some_rows(0, rows), {});
+      multiply_padded(scores_.some_rows(0, rows), values_, padded(mixed_).some_rows(0, rows), {});
       scale_rows(mixed_.some_rows(0, rows), head_.out.some_rows(first, rows),
                  [&](Index row) { return softmax.row(row)[1]; });
     }
@@ -89,8 +88,8 @@ class Workspace {
   M take(Index rows, Index columns) {
     M x{memory_ ? memory_ + used_ : nullptr, rows, columns};
     x.row_stride = padded(x).columns;
+    used_ += rows * (x.row_stride + 64 / sizeof(T));
     if (x.row_stride * sizeof(T) % 256 == 0) x.row_stride += 64 / sizeof(T);
-    used_ += rows * x.row_stride;
     return x;
   }
   M take_for_backward(Index rows, Index columns) { return take(head_.d_out.data ? rows : 0, columns); }
@@ -131,12 +130,12 @@ class Workspace {
     const M scores = padded(scores_).some_rows(first, Rows);
     const M ceilings{const_cast<T*>(ceilings_of(first)), Rows, keys_, masks_vary_ ? ceilings_.row_stride : 0};
     V top[Rows], total[Rows];
-    for_each_row<Rows>([&](int i) {
+    unrolled<Rows>([&](auto i) {
       top[i] = V(-infinity<T>);
       total[i] = V(0);
     });
     for (Index j = 0; j < scores.columns; j += lanes<T>) {
-      for_each_row<Rows>([&](int i) {
+      unrolled<Rows>([&](auto i) {
         const V logit = capped(whole.load(scores.row(i) + j), whole.load(ceilings.row(i) + j));
         whole.store(scores.row(i) + j, logit);
         top[i] = xsimd::max(top[i], logit);
@@ -146,15 +145,15 @@ class Workspace {
         top, [](V a, V b) { return xsimd::max(a, b); }, [](V x) { return x; });
     for (Index j = 0; j < scores.columns; j += lanes<T>) {
       V weights[Rows];
-      for_each_row<Rows>(
-          [&](int i) { weights[i] = exp_of_negative(whole.load(scores.row(i) + j) - top[i], negligible_logit<T>); });
-      for_each_row<Rows>([&](int i) {
+      unrolled<Rows>([&](auto i) { weights[i] = whole.load(scores.row(i) + j) - top[i]; });
+      exp_each<Rows, range_of_weights>(weights);
+      unrolled<Rows>([&](auto i) {
         whole.store(scores.row(i) + j, weights[i]);
         total[i] += weights[i];
       });
     }
     sum_each<Rows>(total, [](V sums) { return V(1) / sums; });
-    for_each_row<Rows>([&](int i) {
+    unrolled<Rows>([&](auto i) {
       softmax.row(first + i)[0] = first_lane(top[i]);
       softmax.row(first + i)[1] = first_lane(total[i]);
     });
@@ -194,17 +193,22 @@ class Workspace {
       } else {
         if (head_.dropout.data) drop(d_row, first + i);
         T* d_bias = head_.d_bias.data ? head_.d_bias.row(first + i) : nullptr;
-        for_each_vector<T>(
-            keys,
-            [row, top = V(top), ceilings = ceilings_of(i)](Index j, auto /*part*/) {
-              return exp_of_negative(capped(whole.load(row + j), whole.load(ceilings + j)) - top, negligible_logit<T>);
-            },
-            [=, mean = V(means[i])](Index j, auto part, V weight) {
-              const V d_logit = zero_where(weight == V(0), weight * (whole.load(d_row + j) - mean));
-              whole.store(row + j, weight);
-              whole.store(d_row + j, d_logit);
-              if (d_bias) part.store(d_bias + j, part.load(d_bias + j) + d_logit);
-            });
+        const T* ceilings = ceilings_of(i);
+        for_each_group<T>(keys, [=, mean = V(means[i])](Index start, auto part, auto count) {
+          V weights[count];
+          unrolled<count>([&](auto k) {
+            const Index j = start + k * lanes<T>;
+            weights[k] = capped(whole.load(row + j), whole.load(ceilings + j)) - V(top);
+          });
+          exp_each<count, range_of_weights>(weights);
+          unrolled<count>([&](auto k) {
+            const Index j = start + k * lanes<T>;
+            const V d_logit = zero_where(weights[k] == V(0), weights[k] * (whole.load(d_row + j) - mean));
+            whole.store(row + j, weights[k]);
+            whole.store(d_row + j, d_logit);
+            if (d_bias) part.store(d_bias + j, part.load(d_bias + j) + d_logit);
+          });
+        });
       }
       if (head_.dropout.data) drop(row, first + i);
     }
@@ -216,7 +220,7 @@ class Workspace {
   T* memory_;
   Index used_ = 0;
   const Index keys_ = head_.key.rows;
-  const Index block_ = keys_ <= 64 ? most_queries : keys_ <= 128 && head_.key.columns <= 16 ? 24 : 48;
+  const Index block_ = head_.key.columns <= 16 ? most_queries : 48;
   const bool masks_vary_ = head_.mask.data && head_.mask.row_stride != 0;
   const T scale_ = 1 / std::sqrt(static_cast<T>(std::max<Index>(1, head_.key.columns)));
   const M key_rows_ = take(keys_, head_.key.columns);

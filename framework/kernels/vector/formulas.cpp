@@ -5,7 +5,8 @@
 namespace pairgrad::kernels::PAIRGRAD_SET {
 namespace {
 
-template <class T, class F, std::size_t... Input>
+// Unless `Decaying` is negative, `f` also gets exp(-|x|) of that input.
+template <class T, int Decaying, class F, std::size_t... Input>
 [[gnu::flatten]] void map_rows(const Block& block, const F& f, std::index_sequence<Input...> /*inputs*/) {
   const Matrix<T> out = block.matrix<T>(0);
   const std::array in{block.matrix<T>(Input + 1)...};
@@ -15,15 +16,28 @@ template <class T, class F, std::size_t... Input>
     if constexpr (std::is_integral_v<T>) {
       for (Index j = 0; j < out.columns; ++j) to[j] = f(from[Input][j * in[Input].column_stride]...);
     } else {
-      const auto store = [&](Index j, auto part, Vec<T> value) { part.store(to + j, value); };
       if (((in[Input].column_stride != 0) && ...)) {
-        for_each_vector<T>(
-            out.columns, [&](Index j, auto part) { return f(part.load(from[Input] + j)...); }, store);
+        for_each_group<T>(out.columns, [&](Index j, auto part, auto count) {
+          Vec<T> values[count];
+          if constexpr (Decaying >= 0) {
+            unrolled<count>([&](auto k) { values[k] = part.load(from[Decaying] + j + k * lanes<T>) | Vec<T>(-0.0); });
+            exp_each<count>(values);
+            unrolled<count>([&](auto k) { values[k] = f(part.load(from[Input] + j + k * lanes<T>)..., values[k]); });
+          } else {
+            unrolled<count>([&](auto k) { values[k] = f(part.load(from[Input] + j + k * lanes<T>)...); });
+          }
+          unrolled<count>([&](auto k) { part.store(to + j + k * lanes<T>, values[k]); });
+        });
         continue;
       }
       const std::array repeated{Vec<T>(*from[Input])...};
       for_each_vector<T>(out.columns, [&](Index j, auto part) {
-        store(j, part, f(in[Input].column_stride == 0 ? repeated[Input] : part.load(from[Input] + j)...));
+        const std::array x{(in[Input].column_stride == 0 ? repeated[Input] : part.load(from[Input] + j))...};
+        if constexpr (Decaying >= 0) {
+          part.store(to + j, f(x[Input]..., exp_of_negative(x[Decaying] | Vec<T>(-0.0))));
+        } else {
+          part.store(to + j, f(x[Input]...));
+        }
       });
     }
   }
@@ -35,12 +49,19 @@ struct Mapping {
   const Block& block;
 
   template <class F>
+  static constexpr int arguments = std::is_invocable_v<F, V>         ? 1
+                                   : std::is_invocable_v<F, V, V>    ? 2
+                                   : std::is_invocable_v<F, V, V, V> ? 3
+                                                                     : 4;
+
+  template <class F>
   [[gnu::noinline]] void operator()(const F& f) const {
-    constexpr std::size_t count = std::is_invocable_v<F, V>         ? 1
-                                  : std::is_invocable_v<F, V, V>    ? 2
-                                  : std::is_invocable_v<F, V, V, V> ? 3
-                                                                    : 4;
-    map_rows<T>(block, f, std::make_index_sequence<count>{});
+    map_rows<T, -1>(block, f, std::make_index_sequence<arguments<F>>{});
+  }
+  // For one whose last argument is exp(-|x|) of the one before.
+  template <class F>
+  [[gnu::noinline]] void with_decay(const F& f) const {
+    map_rows<T, arguments<F> - 2>(block, f, std::make_index_sequence<arguments<F> - 1>{});
   }
 };
 
@@ -107,18 +128,18 @@ void apply_to_floats(Formula formula, const Block& block) {
     case Formula::square_gradient: return is([](V g, V x) { return g * (x + x); });
     case Formula::abs: return is([](V x) { return xsimd::abs(x); });
     case Formula::abs_gradient: return is([](V g, V x) { return choose(x > V(0), g, choose(x < V(0), -g, V(0))); });
-    case Formula::sigmoid: return is([](V x) { return logistic(x); });
+    case Formula::sigmoid: return is.with_decay([](V x, V e) { return logistic(x, e); });
     case Formula::sigmoid_gradient: return is([](V g, V y) { return g * y * (V(1) - y); });
     case Formula::relu: return is([](V x) { return zero_where(x <= V(0), x); });
     case Formula::relu_gradient: return is([](V g, V y) { return zero_where(y <= V(0), g); });
-    case Formula::silu: return is([](V x) { return x * logistic(x); });
+    case Formula::silu: return is.with_decay([](V x, V e) { return x * logistic(x, e); });
     case Formula::silu_gradient:
-      return is([](V g, V x) { return g * logistic(x) * (V(1) + x * (V(1) - logistic(x))); });
+      return is.with_decay([](V g, V x, V e) { return g * logistic(x, e) * (V(1) + x * (V(1) - logistic(x, e))); });
     case Formula::gelu: return is([](V x) { return x * normal_distribution(x); });
     case Formula::gelu_gradient:
       return is([](V g, V x) { return g * (normal_distribution(x) + x * normal_density(x)); });
     case Formula::softplus: return is([](V x) { return soft_positive_part(x); });
-    case Formula::softplus_gradient: return is([](V g, V x) { return g * logistic(x); });
+    case Formula::softplus_gradient: return is.with_decay([](V g, V x, V e) { return g * logistic(x, e); });
     case Formula::surprise:
       return is([](V log_p, V number, V label) { return choose(number == label, -log_p, V(0)); });
     case Formula::surprise_gradient:

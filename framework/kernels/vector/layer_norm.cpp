@@ -14,28 +14,28 @@ template <class T, int Rows>
   using V = Vec<T>;
   const V share(T(1) / static_cast<T>(c));
   V origin[Rows], mean[Rows], inverse[Rows];
-  for_each_row<Rows>([&](int i) {
+  unrolled<Rows>([&](auto i) {
     origin[i] = V(x[i * c]);
     mean[i] = inverse[i] = V(0);
   });
   for_each_vector<T>(c, [&](Index j, auto part) {
-    for_each_row<Rows>([&](int i) { mean[i] += part.pad(part.load(x + i * c + j) - origin[i], 0); });
+    unrolled<Rows>([&](auto i) { mean[i] += part.pad(part.load(x + i * c + j) - origin[i], 0); });
   });
   sum_each<Rows>(mean, [&](V totals) { return totals * share; });
   const auto centred = [&](int i, Index j, auto part) {
     return part.pad(part.load(x + i * c + j) - origin[i] - mean[i], 0);
   };
   for_each_vector<T>(c, [&](Index j, auto part) {
-    for_each_row<Rows>([&](int i) { inverse[i] = xsimd::fma(centred(i, j, part), centred(i, j, part), inverse[i]); });
+    unrolled<Rows>([&](auto i) { inverse[i] = xsimd::fma(centred(i, j, part), centred(i, j, part), inverse[i]); });
   });
   sum_each<Rows>(inverse, [&](V squares) { return V(1) / xsimd::sqrt(xsimd::fma(squares, share, V(epsilon))); });
   for_each_vector<T>(c, [&](Index j, auto part) {
     const V factor = part.load(scale + j);
     const V shift = part.load(offset + j);
-    for_each_row<Rows>(
-        [&](int i) { part.store(out + i * c + j, xsimd::fma(centred(i, j, part) * inverse[i], factor, shift)); });
+    unrolled<Rows>(
+        [&](auto i) { part.store(out + i * c + j, xsimd::fma(centred(i, j, part) * inverse[i], factor, shift)); });
   });
-  for_each_row<Rows>([&](int i) { moments[i] = {first_lane(mean[i]), first_lane(inverse[i])}; });
+  unrolled<Rows>([&](auto i) { moments[i] = {first_lane(mean[i]), first_lane(inverse[i])}; });
 }
 
 template <class T>
@@ -57,11 +57,11 @@ template <class T, int Rows>
     return part.pad((part.load(x + i * c + j) - V(x[i * c]) - V(moments[i].mean)) * V(moments[i].inverse_deviation), 0);
   };
   V total[Rows], along_unit[Rows];
-  for_each_row<Rows>([&](int i) { total[i] = along_unit[i] = V(0); });
+  unrolled<Rows>([&](auto i) { total[i] = along_unit[i] = V(0); });
   for_each_vector<T>(c, [&](Index j, auto part) {
     V of_scale = part.load(d_scale + j);
     V of_offset = part.load(d_offset + j);
-    for_each_row<Rows>([&](int i) {
+    unrolled<Rows>([&](auto i) {
       const V g = part.load(grad + i * c + j);
       const V product = g * unit(i, j, part);
       total[i] = xsimd::fma(g, part.load(scale + j), total[i]);
@@ -76,7 +76,7 @@ template <class T, int Rows>
   sum_each<Rows>(along_unit, [&](V sums) { return sums * share; });
   const V varies(c > 1 ? 1 : 0);  // A lone channel's result is constant, whatever the rounding.
   for_each_vector<T>(c, [&](Index j, auto part) {
-    for_each_row<Rows>([&](int i) {
+    unrolled<Rows>([&](auto i) {
       const V own =
           part.load(grad + i * c + j) * part.load(scale + j) - xsimd::fma(unit(i, j, part), along_unit[i], total[i]);
       part.store(d_x + i * c + j, xsimd::fma(own, V(moments[i].inverse_deviation) * varies,

@@ -59,36 +59,55 @@ template <class T>
 #endif
 }
 
-/// exp(x) for x from `exp_floor` to 0, with an error like that of rounding x.
+/// a > b ? a : b, which is one instruction on x86. It gives `b` if either is NaN.
 template <class T>
-[[gnu::always_inline]] inline Vec<T> exp_within_range(Vec<T> x) {
+[[gnu::always_inline]] inline Vec<T> if_above(Vec<T> a, Vec<T> b) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(T) == 4) return _mm512_max_ps(a, b);
+#elif defined(__AVX__)
+  if constexpr (sizeof(T) == 4) return _mm256_max_ps(a, b);
+#endif
+  return choose(a > b, a, b);
+}
+
+/// Replaces each of some vectors x <= 0 with exp(x), with an error like that of rounding x. Below about 2^-Range, for
+/// float32, it gives exactly 0, since denormal numbers are slow. The vectors go through each step together, or the
+/// processor would wait for one's long chain of arithmetic.
+template <int Count, int Range = 126, class T>
+[[gnu::always_inline]] inline void exp_each(Vec<T>* x) {
   using V = Vec<T>;
   if constexpr (sizeof(T) == 8) {
-    return xsimd::exp(x);
+    const V floor(-5.6 * Range);
+    unrolled<Count>([&](auto i) { x[i] = zero_where(x[i] < floor, xsimd::exp(zero_where(x[i] < floor, x[i]))); });
   } else {
-    // x / ln 2 = n + r. Adding 1.5 * 2^23 rounds n into the low bits, where 127 more makes it an exponent field.
-    const V rounder(12582912.0F + 127.0F);
-    const V shifted = xsimd::fma(x, V(1.44269504F), rounder);
-    const V r = xsimd::fma(x, V(1.44269504F), rounder - shifted);
+    // x / ln 2 = n + r. Adding 1.5 * 2^23 rounds n into the low bits, where they become an exponent field that is 0 at
+    // the floor. The series makes up for that field's bias.
+    const V rounder(12582912.0F + Range);
+    constexpr auto bias = static_cast<float>(Index{1} << (127 - Range));
+    V shifted[Count], series[Count];
+    unrolled<Count>([&](auto i) { x[i] = if_above(V(-0.69314718F * Range), x[i]); });
+    unrolled<Count>([&](auto i) { shifted[i] = xsimd::fma(x[i], V(1.44269504F), rounder); });
+    unrolled<Count>([&](auto i) { x[i] = xsimd::fma(x[i], V(1.44269504F), rounder - shifted[i]); });
     // A minimax fit of 2^r on |r| <= 1/2, with relative error 1e-7.
-    V series(0.00132647333F);
-#pragma GCC unroll 5
-    for (const float term : {0.00967151264F, 0.0555073372F, 0.240222421F, 0.693146978F, 1.0F})
-      series = xsimd::fma(series, r, V(term));
-    return series * std::bit_cast<V>(std::bit_cast<Vec<std::int32_t>>(shifted) << 23);
+    constexpr std::array terms{0.00132647333F, 0.00967151264F, 0.0555073372F, 0.240222421F, 0.693146978F, 1.0F};
+    unrolled<Count>([&](auto i) { series[i] = V(bias * terms[0]); });
+    unrolled<5>([&](auto k) {
+      unrolled<Count>([&](auto i) { series[i] = xsimd::fma(series[i], x[i], V(bias * terms[k + 1])); });
+    });
+    unrolled<Count>(
+        [&](auto i) { x[i] = series[i] * std::bit_cast<V>(std::bit_cast<Vec<std::int32_t>>(shifted[i]) << 23); });
   }
 }
 
-/// exp(x) for x <= 0, and exactly 0 below `floor`, since denormal numbers are slow.
 template <class T>
-[[gnu::always_inline]] inline Vec<T> exp_of_negative(Vec<T> x, T floor = exp_floor<T>) {
-  const auto vanishes = x < Vec<T>(floor);
-  return zero_where(vanishes, exp_within_range(zero_where(vanishes, x)));
+[[gnu::always_inline]] inline Vec<T> exp_of_negative(Vec<T> x) {
+  exp_each<1>(&x);
+  return x;
 }
 
+/// 1 / (1 + exp(-x)), given exp(-|x|).
 template <class T>
-[[gnu::always_inline]] inline Vec<T> logistic(Vec<T> x) {
-  const Vec<T> decay = exp_of_negative(x | Vec<T>(-0.0));
+[[gnu::always_inline]] inline Vec<T> logistic(Vec<T> x, Vec<T> decay) {
   return choose(x >= Vec<T>(0), Vec<T>(1), decay) / (Vec<T>(1) + decay);
 }
 

@@ -16,53 +16,100 @@ struct Product {
   Matrix<T> b;
   Matrix<T> out;
   Matrix<T> start;
+  Lookahead* lookahead;
+};
+
+// A product's walk through the lookahead, at a rate that the memory keeps up with.
+class Fetcher {
+ public:
+  Fetcher(Lookahead& upcoming, const void* in_cache)
+      : upcoming_(upcoming), idle_(reinterpret_cast<std::uintptr_t>(in_cache)) {
+    aim();
+  }
+
+  void move_on() {
+    if (next < end_) return;
+    Lookahead::Range& range = upcoming_.ranges[upcoming_.first];
+    range.start += range.stride;
+    if (--range.rows == 0) ++upcoming_.first;
+    if (!upcoming_.is_empty()) upcoming_.next = upcoming_.ranges[upcoming_.first].start;
+    aim();
+  }
+  void stop() { upcoming_.next = next; }
+
+  std::uintptr_t next = 0;
+  Index step = 0;
+
+ private:
+  void aim() {
+    const bool is_idle = upcoming_.is_empty();
+    const Lookahead::Range& range = upcoming_.ranges[is_idle ? 0 : upcoming_.first];
+    next = is_idle ? idle_ : upcoming_.next;
+    end_ = is_idle ? idle_ + 1 : range.start + range.bytes;
+    step = is_idle ? 0 : 32;
+  }
+
+  Lookahead& upcoming_;
+  std::uintptr_t idle_;
+  std::uintptr_t end_ = 0;
 };
 
 // Keeps Rows x Vectors sums in registers through the whole depth. `last` moves each row's last vector.
-template <class T, int Rows, int Vectors, class Lanes>
-[[gnu::always_inline]] inline void multiply_strip(const Product<T>& p, Index first, Lanes last) {
+// It can pack `b` into `b_copy` on the way, at no cost.
+template <class T, int Rows, int Vectors, class Lanes, class Copy = std::nullptr_t>
+[[gnu::always_inline]] inline void multiply_strip(const Product<T>& p, Index first, Lanes last, std::uintptr_t& ahead,
+                                                  Index step, Copy b_copy = nullptr) {
   constexpr AllLanes<T> whole;
+  const auto each_sum = [&](const auto& visit) {
+    unrolled<Rows>([&](auto i) {
+      unrolled<Vectors - 1>([&](auto v) { visit(i, v, whole); });
+      visit(i, std::integral_constant<int, Vectors - 1>{}, last);
+    });
+  };
   Vec<T> sums[Rows][Vectors];
-#pragma GCC unroll 8
-  for (int i = 0; i < Rows; ++i) {
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) sums[i][v] = Vec<T>(0);
-    __builtin_prefetch(p.out.row(first + i), 1);
-  }
+  each_sum([&](auto i, auto v, auto /*part*/) { sums[i][v] = Vec<T>(0); });
   const T* a = p.a.row(first);
   const T* b = p.b.data;
-#pragma GCC unroll 2
-  for (Index k = p.a.columns; k > 0; --k, a += p.a.column_stride, b += p.b.row_stride) {
+  const auto add_term = [&] {
     Vec<T> b_row[Vectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) b_row[v] = whole.load(b + v * lanes<T>);
-#pragma GCC unroll 8
-    for (int i = 0; i < Rows; ++i) {
+    unrolled<Vectors>([&](auto v) { b_row[v] = whole.load(b + v * lanes<T>); });
+    unrolled<Rows>([&](auto i) {
       const Vec<T> a_value(a[i * p.a.row_stride]);
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) sums[i][v] = xsimd::fma(a_value, b_row[v], sums[i][v]);
+      unrolled<Vectors>([&](auto v) { sums[i][v] = xsimd::fma(a_value, b_row[v], sums[i][v]); });
+    });
+    if constexpr (!std::is_null_pointer_v<Copy>) {
+      unrolled<Vectors>([&](auto v) { whole.store(b_copy + v * lanes<T>, b_row[v]); });
+      b_copy += Vectors * lanes<T>;
     }
+    a += p.a.column_stride;
+    b += p.b.row_stride;
+  };
+  if (p.a.columns % 2 != 0) add_term();
+#pragma GCC unroll 1
+  for (Index k = p.a.columns / 2; k > 0; --k) {
+    if constexpr (Vectors > 1) {
+      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+      ahead += step;
+    }
+    add_term();
+    add_term();
   }
-#pragma GCC unroll 8
-  for (int i = 0; i < Rows; ++i) {
-    const auto finish = [&](int v, auto part) {
-      if (p.start.data) sums[i][v] += part.load(p.start.row(first + i) + v * lanes<T>);
-      part.store(p.out.row(first + i) + v * lanes<T>, sums[i][v]);
-    };
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors - 1; ++v) finish(v, whole);
-    finish(Vectors - 1, last);
-  }
+  if (p.start.data)
+    each_sum([&](auto i, auto v, auto part) { sums[i][v] += part.load(p.start.row(first + i) + v * lanes<T>); });
+  each_sum([&](auto i, auto v, auto part) { part.store(p.out.row(first + i) + v * lanes<T>, sums[i][v]); });
 }
 
 // Covers the rows with strips as tall as the registers allow, then with ever shorter ones.
 template <class T, int Vectors, int Rows = (Vectors == 1 ? 8 : 6), class Lanes>
 [[gnu::noinline, gnu::flatten]] void multiply_strips(const Product<T>& product, Index first, Lanes last) {
   const Product<T> p = product;  // A copy that stores to `out` cannot alias.
+  Fetcher fetcher(*p.lookahead, p.b.data);
   // Eight rows run faster as 4 + 4 than as 6 + 2.
   for (; p.out.rows - first >= Rows && !(Rows == 6 && p.out.rows - first == 8); first += Rows) {
-    multiply_strip<T, Rows, Vectors>(p, first, last);
+    multiply_strip<T, Rows, Vectors>(p, first, last, fetcher.next, fetcher.step);
+    fetcher.move_on();
   }
+  fetcher.stop();
   if constexpr (Rows > 1) {
     if (first < p.out.rows) multiply_strips<T, Vectors, (Rows > 4 ? 4 : Rows / 2)>(product, first, last);
   }
@@ -79,6 +126,12 @@ void multiply_panel(const Product<T>& p) {
 }
 
 template <class T>
+[[gnu::noinline, gnu::flatten]] void multiply_first_rows(const Product<T> p, T* b_copy) {
+  auto idle = reinterpret_cast<std::uintptr_t>(b_copy);
+  multiply_strip<T, 4, panel_vectors>(p, 0, AllLanes<T>{}, idle, 0, b_copy);
+}
+
+template <class T>
 void multiply_in_panels(const Product<T>& p) {
   constexpr Index width = panel_width<T>;
   alignas(64) std::array<T, panel_depth * width> packed;
@@ -86,14 +139,19 @@ void multiply_in_panels(const Product<T>& p) {
   const bool crowds = p.b.row_stride * sizeof(T) % 256 == 0 && p.b.rows > 32 && p.a.rows > 16;
   for (Index first = 0; first < p.out.columns; first += width) {
     const Index count = std::min(width, p.out.columns - first);
-    Matrix<T> panel = p.b.some_columns(first, count);
-    if (const bool ragged = count % lanes<T> != 0; ragged || crowds || panel.column_stride != 1) {
-      const Matrix<T> copied{packed.data(), panel.rows, count, width};
-      if (ragged) std::fill_n(packed.data(), panel.rows * width, T(0));
+    const Matrix<T> panel = p.b.some_columns(first, count);
+    Product<T> part{p.a, panel, p.out.some_columns(first, count), p.start.some_columns(first, count), p.lookahead};
+    const Matrix<T> copied{packed.data(), panel.rows, count, width};
+    if (crowds && count == width && panel.column_stride == 1) {
+      multiply_first_rows(part, packed.data());
+      const auto rest = [&](const Matrix<T>& x) { return x.some_rows(4, x.rows - 4); };
+      part = {rest(part.a), copied, rest(part.out), rest(part.start), p.lookahead};
+    } else if (const bool ragged = count % lanes<T> != 0; ragged || crowds || panel.column_stride != 1) {
+      if (ragged) std::memset(packed.data(), 0, panel.rows * width * sizeof(T));
       copy(panel, copied);
-      panel = copied;
+      part.b = copied;
     }
-    multiply_panel<T>({p.a, panel, p.out.some_columns(first, count), p.start.some_columns(first, count)});
+    multiply_panel<T>(part);
   }
 }
 
@@ -107,11 +165,12 @@ void pack(const Matrix<T>& b, T* panels) {
   }
 }
 
-// A few rows of `a` stay in the first-level cache while the panels pass by, so `a` and `out` stream through memory.
+// A run of rows of `a` stays in the second-level cache while the panels pass by.
 template <class T>
 void multiply_packed(const Matrix<T>& a, const T* panels, const Matrix<T>& out, const Matrix<T>& start) {
   constexpr Index width = panel_width<T>;
-  static const Index run = getenv("RUN") ? atoi(getenv("RUN")) : 24;
+  Lookahead& upcoming = lookahead();
+  const Index run = std::clamp<Index>(24576 / a.columns / 24, 1, 32) * 24;
   for (Index row = 0; row < out.rows;) {
     const Index rows = out.rows - row < run + 6 ? out.rows - row : run;
     for (Index first = 0; first < out.columns; first += width) {
@@ -119,7 +178,8 @@ void multiply_packed(const Matrix<T>& a, const T* panels, const Matrix<T>& out, 
       multiply_panel<T>({a.some_rows(row, rows),
                          {const_cast<T*>(panels) + first * a.columns, a.columns, count, width},
                          out.some_rows(row, rows).some_columns(first, count),
-                         start.some_rows(row, rows).some_columns(first, count)});
+                         start.some_rows(row, rows).some_columns(first, count),
+                         &upcoming});
     }
     row += rows;
   }
@@ -139,7 +199,7 @@ void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, cons
     do {  // Once even at depth 0, which writes `start` or zeros.
       const Index count = std::min(depth, total_depth - k);
       multiply_in_panels<T>({a.some_rows(first, rows).some_columns(k, count), b.some_rows(k, count),
-                             out.some_rows(first, rows), (k == 0 ? start : out).some_rows(first, rows)});
+                             out.some_rows(first, rows), (k == 0 ? start : out).some_rows(first, rows), &lookahead()});
       k += count;
     } while (k < total_depth);
   }
@@ -147,10 +207,11 @@ void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, cons
 
 template <class T>
 void multiply_padded(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, const Matrix<T>& start) {
+  Lookahead& upcoming = lookahead();
   for (Index first = 0; first < out.columns; first += panel_width<T>) {
     const Index count = std::min(panel_width<T>, out.columns - first);
     multiply_panel<T>(
-        {a, b.some_columns(first, count), out.some_columns(first, count), start.some_columns(first, count)});
+        {a, b.some_columns(first, count), out.some_columns(first, count), start.some_columns(first, count), &upcoming});
   }
 }
 

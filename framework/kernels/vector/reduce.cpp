@@ -49,8 +49,18 @@ template <class T, class Op>
     }
     *out = first_lane(fold(result, Op{}));
   } else {
-    for_each_vector<T>(inner, [&](Index j, auto part) {
-      part.store(out + j, reduce_vectors<T, Op>(count, [&](Index i) { return part.load(in + i * inner + j); }));
+    for_each_group<T>(inner, [&](Index j, auto part, auto vectors) {
+      const auto load = [&](Index i, int k) { return part.load(in + i * inner + j + k * lanes<T>); };
+      Vec<T> even[vectors], odd[vectors];
+      unrolled<vectors>([&](auto k) { even[k] = odd[k] = Vec<T>(neutral); });
+      for (Index i = 0; i + 1 < count; i += 2) {
+        unrolled<vectors>([&](auto k) {
+          even[k] = Op{}(even[k], load(i, k));
+          odd[k] = Op{}(odd[k], load(i + 1, k));
+        });
+      }
+      if (count % 2 != 0) unrolled<vectors>([&](auto k) { even[k] = Op{}(even[k], load(count - 1, k)); });
+      unrolled<vectors>([&](auto k) { part.store(out + j + k * lanes<T>, Op{}(even[k], odd[k])); });
     });
   }
 }

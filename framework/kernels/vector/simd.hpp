@@ -23,6 +23,15 @@ using Vec = xsimd::batch<T>;
 template <class T>
 constexpr Index lanes = Vec<T>::size;
 
+/// Calls step(0) ... step(Count - 1) with constants, so that arrays which they index can live in registers.
+template <int Count, class Step>
+[[gnu::always_inline]] inline void unrolled(const Step& step) {
+  if constexpr (Count > 0) {
+    unrolled<Count - 1>(step);
+    step(std::integral_constant<int, Count - 1>{});
+  }
+}
+
 /// Moves whole vectors.
 template <class T>
 struct AllLanes {
@@ -86,19 +95,12 @@ template <class T, class Step>
   if (i < count) step(i, FirstLanes<T>(count - i));
 }
 
-/// The same for step(i, lanes) = finish(i, lanes, start(i, lanes)). Several vectors are started before any is finished,
-/// so that their long chains of arithmetic can be interleaved.
-template <class T, class Start, class Finish>
-[[gnu::always_inline]] inline void for_each_vector(Index count, const Start& start, const Finish& finish) {
-  constexpr AllLanes<T> whole;
+/// The same, but calls step(i, lanes, vectors) for several whole vectors at a time while it can.
+template <class T, class Step>
+[[gnu::always_inline]] inline void for_each_group(Index count, const Step& step) {
   Index i = 0;
-  for (; i + 4 * lanes<T> <= count; i += 4 * lanes<T>) {
-    const Vec<T> values[]{start(i, whole), start(i + lanes<T>, whole), start(i + 2 * lanes<T>, whole),
-                          start(i + 3 * lanes<T>, whole)};
-#pragma GCC unroll 4
-    for (int k = 0; k < 4; ++k) finish(i + k * lanes<T>, whole, values[k]);
-  }
-  for_each_vector<T>(count - i, [&](Index j, auto part) { finish(i + j, part, start(i + j, part)); });
+  for (; i + 4 * lanes<T> <= count; i += 4 * lanes<T>) step(i, AllLanes<T>{}, std::integral_constant<int, 4>{});
+  for_each_vector<T>(count - i, [&](Index j, auto part) { step(i + j, part, std::integral_constant<int, 1>{}); });
 }
 
 /// The compiler's own vector type, which can be shuffled by any constant pattern.
@@ -133,10 +135,11 @@ Vec<T> fold(Vec<T> value, const Combine& combine) {
   }
 }
 
-template <int Lanes, int Distance, int Offset>
+// Lanes from `a` and from `b` in turns of `Distance`: in place, or from the other turn.
+template <int Lanes, int Distance, int Crossed>
 struct Alternating {
   constexpr int operator()(int lane) const {
-    return ((lane & Distance) != 0 ? Lanes : 0) + (lane & ~Distance) + Offset;
+    return ((lane & Distance) != 0 ? Lanes : 0) + (lane ^ Crossed * Distance);
   }
 };
 
@@ -145,17 +148,27 @@ struct InEachFour {
   constexpr int operator()(int lane) const { return lane / 4 * 4 + Row; }
 };
 
+/// Lane i of the result combines all lanes of values[i % Count]. Count is a power of two, and at most the lanes.
+template <int Count, class T, class Combine>
+[[gnu::always_inline]] inline Vec<T> folded_together(const Vec<T>* values, const Combine& combine) {
+  const auto merged = [&]<int Size>(const auto& self, const Vec<T>* some, std::integral_constant<int, Size> /*size*/) {
+    if constexpr (Size == 1) {
+      return some[0];
+    } else {
+      const Vec<T> a = self(self, some, std::integral_constant<int, Size / 2>{});
+      const Vec<T> b = self(self, some + Size / 2, std::integral_constant<int, Size / 2>{});
+      return combine(shuffled<Alternating<lanes<T>, Size / 2, 0>>(a, b),
+                     shuffled<Alternating<lanes<T>, Size / 2, 1>>(a, b));
+    }
+  };
+  return fold<Count>(merged(merged, values, std::integral_constant<int, Count>{}), combine);
+}
+
 /// Replaces each of the vectors with `then` of its lanes combined, in every lane. Four share most of that work.
 template <int Count, class T, class Combine, class Then>
 [[gnu::always_inline]] inline void fold_each(Vec<T>* values, const Combine& combine, const Then& then) {
   if constexpr (Count == 4 && lanes<T> >= 4) {
-    const auto merged = [&]<int Distance>(Vec<T> a, Vec<T> b, Partner<Distance> /*distance*/) {
-      return combine(shuffled<Alternating<lanes<T>, Distance, 0>>(a, b),
-                     shuffled<Alternating<lanes<T>, Distance, Distance>>(a, b));
-    };
-    const Vec<T> all = then(fold<4>(
-        merged(merged(values[0], values[1], Partner<1>{}), merged(values[2], values[3], Partner<1>{}), Partner<2>{}),
-        combine));
+    const Vec<T> all = then(folded_together<4>(values, combine));
     values[0] = shuffled<InEachFour<0>>(all, all);
     values[1] = shuffled<InEachFour<1>>(all, all);
     values[2] = shuffled<InEachFour<2>>(all, all);
@@ -170,13 +183,6 @@ template <int Count, class T, class Then>
 [[gnu::always_inline]] inline void sum_each(Vec<T>* values, const Then& then) {
   fold_each<Count>(
       values, [](Vec<T> a, Vec<T> b) { return a + b; }, then);
-}
-
-/// Calls step(0) ... step(Count - 1), written out.
-template <int Count, class Step>
-[[gnu::always_inline]] inline void for_each_row(const Step& step) {
-#pragma GCC unroll 4
-  for (int i = 0; i < Count; ++i) step(i);
 }
 
 template <class T>

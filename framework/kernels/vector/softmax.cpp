@@ -32,11 +32,15 @@ template <class T>
     tops[i] = first_lane(max_of_lanes(top));
   }
   for (Index i = 0; i < rows; ++i) {
-    totals[i] = total_of<T>(count, [&, top = V(tops[i])](Index j, auto part) {
-      const V weight = exp_of_negative(part.pad(part.load(x + i * count + j) - top, lowest));
-      part.store(out + i * count + j, weight);
-      return weight;
+    for_each_group<T>(count, [&, top = V(tops[i])](Index j, auto part, auto vectors) {
+      V weights[vectors];
+      unrolled<vectors>([&](auto k) { weights[k] = part.load(x + i * count + j + k * lanes<T>) - top; });
+      exp_each<vectors>(weights);
+      unrolled<vectors>([&](auto k) { part.store(out + i * count + j + k * lanes<T>, weights[k]); });
     });
+  }
+  for (Index i = 0; i < rows; ++i) {
+    totals[i] = total_of<T>(count, [&](Index j, auto part) { return part.load(out + i * count + j); });
   }
   for (Index i = 0; i < rows; ++i, x += count, out += count) {
     const V top(tops[i]);
