@@ -6,6 +6,7 @@ project(pairgrad VERSION ${version} LANGUAGES CXX DESCRIPTION "Small, fast autod
 option(PAIRGRAD_PROGRAMS "Build the examples and the benchmark" ${PROJECT_IS_TOP_LEVEL})
 option(PAIRGRAD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(PAIRGRAD_INSTALL "Add the install rules" ${PROJECT_IS_TOP_LEVEL})
+option(PAIRGRAD_WIDE_VECTORS "On x86-64, add kernels for AVX2 and AVX-512" ON)
 option(PAIRGRAD_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL)
@@ -54,7 +55,7 @@ pairgrad_tune(pairgrad)
 
 set(instruction_sets baseline)
 pairgrad_instruction_set(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+if(PAIRGRAD_WIDE_VECTORS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
   list(APPEND instruction_sets avx2 avx512)
   pairgrad_instruction_set(avx2 -mavx2 -mfma)
   pairgrad_instruction_set(avx512 -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mfma)

@@ -25,7 +25,11 @@ function(pairgrad_instruction_set set)
   target_link_libraries(${target} PRIVATE fmt::fmt xsimd)
   pairgrad_warn(${target})
   pairgrad_tune(${target})
-  # In every build type, since they rely on inlining. GCC would otherwise undo the interleaving of independent chains.
-  target_compile_options(${target} PRIVATE -O3 -fno-lto ${ARGN} $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
+  # GCC would otherwise undo the interleaving of independent chains of arithmetic.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
+  if(ARGN)
+    # In every build type, so that no function with these instructions is left for the linker to share.
+    target_compile_options(${target} PRIVATE ${ARGN} -O3 -fno-lto)
+  endif()
   target_sources(pairgrad PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()

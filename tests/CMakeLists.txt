@@ -15,9 +15,23 @@ add_executable(pairgrad-tests ${sources})
 pairgrad_test_code(pairgrad-tests)
 target_precompile_headers(pairgrad-tests PRIVATE support.hpp)
 set_source_files_properties(main.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
-add_test(NAME library COMMAND pairgrad-tests --test-suite-exclude=distogram,slow,threads)
+add_test(NAME library COMMAND pairgrad-tests --test-suite-exclude=distogram,slow,threads,host)
+add_test(NAME host COMMAND pairgrad-tests --test-suite=host)
 add_test(NAME threads COMMAND pairgrad-tests --test-suite=threads)
 add_test(NAME slow COMMAND pairgrad-tests --test-suite=slow)
+
+# The other tests run on the best instruction set that the machine has.
+list(REMOVE_ITEM instruction_sets avx512)
+if("avx2" IN_LIST instruction_sets)
+  foreach(set ${instruction_sets})
+    add_test(NAME library-${set} COMMAND pairgrad-tests --test-suite-exclude=distogram,slow,host)
+    set_tests_properties(library-${set} PROPERTIES ENVIRONMENT PAIRGRAD_INSTRUCTIONS=${set})
+  endforeach()
+  foreach(set avx2 avx512)
+    add_test(NAME symbols-${set} COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DSET=${set}
+                                         "-DOBJECTS=$<TARGET_OBJECTS:pairgrad-${set}>" -P ${CMAKE_CURRENT_SOURCE_DIR}/symbols.cmake)
+  endforeach()
+endif()
 
 # A mistake that must not compile, and a part of the compiler's message.
 function(pairgrad_refuses name mistake message)

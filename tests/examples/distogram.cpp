@@ -352,14 +352,14 @@ TEST_CASE("a full standard output is an error, and a chain too long for the memo
   };
   check_refused(in_shell(R"("$0" "$@" >/dev/full)", {"inspect", project / "data é"}), "standard output");
 
-  for (const char* name : {"data é/00.pdb", "data é/long.pdb"}) pg::replace_file(project / name, helix(9999));
+  for (const char* name : {"data é/00.pdb", "data é/long.pdb"}) pg::replace_file(project / name, helix(5999));
   const char* limited = R"(ulimit -m 400000; "$0" "$@")";
   const Outcome trained = in_shell(limited, project.train("run", 2));
   CHECK(trained.status == 0);
-  CHECK_MENTIONS(trained.err, "00.pdb chain A is cropped from 9999");
-  CHECK_MENTIONS(trained.err, "long.pdb chain A is cropped from 9999");
+  CHECK_MENTIONS(trained.err, "00.pdb chain A is cropped from 5999");
+  CHECK_MENTIONS(trained.err, "long.pdb chain A is cropped from 5999");
   const Outcome scored = in_shell(limited, {"eval", project / "run", project / "data é", "--json"});
-  CHECK_MENTIONS(scored.err, "skipped: long.pdb chain A, of 9999 residues, would need about");
+  CHECK_MENTIONS(scored.err, "skipped: long.pdb chain A, of 5999 residues, would need about");
   CHECK_MENTIONS(scored.out, R"("chains": 4, "skipped": 2)");
 }
 
@@ -376,6 +376,22 @@ TEST_CASE("a run folder that 0.1.0 left unfinished is scored, and resumes to an 
   REQUIRE(run(unbroken).status == 0);
   CHECK(error_in("old") < before);
   CHECK(error_in("old") == doctest::Approx(error_in("new")).epsilon(1e-3));
+}
+
+TEST_CASE("a run resumes under another instruction set") {
+  const Project project;
+  const auto under = [](const std::string& set, const Words& words) {
+    return Process(Words{"/usr/bin/env", "PAIRGRAD_INSTRUCTIONS=" + set, PAIRGRAD_DISTOGRAM} + words).finish();
+  };
+  check_refused(under("avx3", project.train("refused")), "must be baseline, avx2 or avx512");
+  const Process first = start(project.train("run", 200));
+  wait_for(project / "run/weights.safetensors");
+  first.send(SIGINT);
+  first.finish();
+  CHECK(under("baseline", {"train", "--resume", "--out", project / "run"}).status == 0);
+  const std::vector<pg::StepMetrics> history = pg::load_checkpoint(project / "run/checkpoint.safetensors").history;
+  REQUIRE(history.size() == 200);
+  CHECK(history.back().loss < history[0].loss / 2);
 }
 
 TEST_SUITE_END();

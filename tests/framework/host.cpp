@@ -33,12 +33,14 @@ std::string error_within(int resource, const char* usage, Index room, const std:
 
 }  // namespace
 
+TEST_SUITE_BEGIN("host");
+
 TEST_CASE("attention's dropout and causal mask, and logic on bools, take little beyond their results") {
   pg::Rng rng(0);
-  constexpr Index length = 2000;
+  constexpr Index length = 4000;
   const pg::SelfAttention attention({.channels = 8, .heads = 2, .causal = true}, rng);
   const Tensor x = pg::randn({length, 8}, rng);
-  const Tensor present = pg::arange(length) < 1900;
+  const Tensor present = pg::arange(length) < 3900;
   const pg::TilingScope scope({.lean_above_bytes = 0});
   CHECK(peak_bytes([&] { gradient_of([&](auto& v) { return attention(v, present, &rng); }, x); }) <
         2 * length * length);
@@ -90,3 +92,5 @@ TEST_CASE("saving a tensor takes only a small buffer") {
   }
 }
 #endif
+
+TEST_SUITE_END();

@@ -42,6 +42,28 @@ TEST_CASE("BLAS gets no size or stride that its int cannot hold") {
   CHECK(!pg::kernels::blas_accepts(Matrix{nullptr, 64, 64, 0, 1}));
 }
 
+TEST_CASE("a layer's weights, packed once for all its tiles, give exact products both ways") {
+  pg::Rng rng(0);
+  for (const DType dtype : float_types) {
+    for (const auto& [in, out] : {std::pair{1, 1}, {7, 33}, {64, 64}, {300, 70}}) {
+      const auto whole_numbers = [&](const Shape& shape) { return pg::cast(pg::randint(shape, 5, rng) - 2, dtype); };
+      const Index rows = 40'001 / in + 4 * out;
+      const Tensor x = pg::transpose(whole_numbers({in, rows}));
+      const Tensor weights = whole_numbers({in, out});
+      const Tensor bias = whole_numbers({out});
+      const Tensor cotangent = whole_numbers({rows, out});
+      const auto twice = [&](const Tensor& v) {
+        return (pg::linear(v, weights, bias) + pg::linear(v, weights)) * cotangent;
+      };
+      const auto by_einsum = [&](const Tensor& v) {
+        return (2 * pg::einsum("ri,io->ro", v, weights) + bias) * cotangent;
+      };
+      CHECK(deviation(twice(x), by_einsum(x)) == 0);
+      CHECK(deviation(gradient_of(twice, pg::contiguous(x)), gradient_of(by_einsum, x)) == 0);
+    }
+  }
+}
+
 TEST_CASE("a container's limits are read from either version of cgroups") {
   const TemporaryFolder root;
   const auto write = [&](const std::string& name, std::string_view text) {

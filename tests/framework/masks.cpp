@@ -68,6 +68,29 @@ TEST_CASE("a bias of minus infinity masks, and a masked key loses to any finite 
   }
 }
 
+TEST_CASE("keys that are masked at the end give what a mask for each query gives") {
+  pg::Rng rng(0);
+  constexpr Index keys = 83;
+  const Tensor present = pg::arange(keys) < pg::tensor({{83}, {64}, {17}, {1}, {0}}) && pg::arange(keys) != 9;
+  const Tensor for_each_query =
+      pg::contiguous(pg::broadcast_to(pg::reshape(present, {5, 1, 1, keys}), {5, 1, keys, keys}));
+  for (const DType dtype : float_types) {
+    const Tensor x = pg::randn({5, 2, keys, keys}, rng, dtype);
+    for (const Tensor& dropout : {Tensor{}, pg::dropout_mask(x.shape(), 0.3, rng, dtype)}) {
+      const auto attend = [&](const Tensor& mask, const Tensor& key_mask) {
+        return [=](const Tensor& v) {
+          const std::vector<Tensor> parts = pg::split(v, {5, 5, 19, 54}, -1);
+          return pg::square(pg::attention(parts[0], parts[1], parts[2],
+                                          {.bias = v, .mask = mask, .key_mask = key_mask, .dropout = dropout}));
+        };
+      };
+      CHECK(deviation(attend({}, present)(x), attend(for_each_query, {})(x)) < tolerance_for(dtype));
+      CHECK(deviation(gradient_of(attend({}, present), x), gradient_of(attend(for_each_query, {}), x)) <
+            tolerance_for(dtype));
+    }
+  }
+}
+
 TEST_CASE("padding may hold the largest finite values") {
   pg::Rng rng(0);
   const Tensor present = pg::arange(5) < 3;

@@ -115,4 +115,38 @@ TEST_CASE("one thread can evaluate a model while another trains it") {
   CHECK(stayed_finite);
 }
 
+TEST_CASE("a rehearsal times the work by its tasks, and sixteen threads get two tasks each") {
+  pg::Rng rng(0);
+  const pg::Transition module({32}, rng);
+  const Tensor x = pg::randn({128, 128, 32}, rng);
+  const Threads many(16);
+  const pg::Rehearsal rehearsal;
+  pg::compute(module(x));
+  REQUIRE(rehearsal.seconds_by_tasks.size() == 1);
+  CHECK(rehearsal.seconds_by_tasks.begin()->first >= 32);
+}
+
+TEST_CASE("an embedding's gradient and an optimizer's step are the same on any number of threads") {
+  for (const Index rows : {3, 5000}) {
+    const auto trained = [&](int count) {
+      const Threads threads(count);
+      pg::Rng rng(0);
+      const pg::Embedding table(rows, 20, rng);
+      const pg::PairBlock block = randomized(pg::PairBlock({20}, rng), rng);
+      const Tensor indices = pg::randint({4000}, rows, rng);
+      pg::Adam adam(pg::Parameters(table, "table") + pg::Parameters(block, "block"), {.epsilon = 1});
+      pg::Tape tape;
+      const Tensor picked = pg::compute(table(indices));
+      const pg::Gradients gradients = tape.backward(pg::sum(picked) + pg::mean(block(pg::ones({2, 2, 20}))));
+      CHECK(pg::sum(gradients[table.embeddings]).item() == 4000 * 20);
+      CHECK(gradients[table.embeddings].at({1, 7}) == pg::sum(indices == 1).item());
+      adam.step(gradients);
+      pg::NamedTensors weights = pg::weights_of(block);
+      weights["table"] = table.embeddings.value();
+      return weights;
+    };
+    CHECK(same_bits(trained(1), trained(5)));
+  }
+}
+
 TEST_SUITE_END();

@@ -1,0 +1,10 @@
+# Fails if code for the instruction set SET could run before it is chosen, or in place of another copy of a function.
+execute_process(COMMAND ${NM} --defined-only ${OBJECTS} OUTPUT_VARIABLE listing COMMAND_ERROR_IS_FATAL ANY)
+string(REGEX MATCHALL " [TW] [^\n]*|_GLOBAL__sub_I[^\n]*" functions "${listing}")
+if(NOT functions)
+  message(FATAL_ERROR "${NM} listed no function")
+endif()
+list(FILTER functions EXCLUDE REGEX "[0-9_]${SET}|__clang_call_terminate")
+if(functions)
+  message(FATAL_ERROR "These are outside the namespace of ${SET}: ${functions}")
+endif()
