@@ -30,6 +30,16 @@ void Visitor::add(Member member) {
   members_.push_back(std::move(member));
 }
 
+std::vector<std::pair<std::string, Parameter>> named_parameters(const Members& module) {
+  std::vector<std::pair<std::string, Parameter>> named;
+  std::set<Index> seen;
+  for (const Member& member : module) {
+    if (member.parameter && seen.insert(member.parameter->identity()).second)
+      named.emplace_back(member.path, *member.parameter);
+  }
+  return named;
+}
+
 bool path_matches(const std::string& pattern, const std::string& path) {
   return fnmatch(pattern.c_str(), path.c_str(), 0) == 0 || fnmatch((pattern + "/*").c_str(), path.c_str(), 0) == 0;
 }

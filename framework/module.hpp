@@ -86,6 +86,9 @@ struct MutableMembers : Members {
   MutableMembers(M& module) : Members(module) {}
 };
 
+/// Each parameter with its path, in the order of `visit`. One that is tied comes once, under its first.
+std::vector<std::pair<std::string, Parameter>> named_parameters(const Members& module);
+
 /// Whether `pattern` names `path` or a module above it. A '*' stands for any text: "block0", "*/bias".
 bool path_matches(const std::string& pattern, const std::string& path);
 

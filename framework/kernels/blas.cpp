@@ -47,43 +47,36 @@ cxxblas::Transpose orientation(const Matrix<T>& x) {
 
 enum BlasBuild { serial, with_threads, with_openmp };
 
-// Holds OpenBLAS to one thread, since ours already fill the cores, and then gives the program its setting back.
-class OneBlasThread {
- public:
-  OneBlasThread() {
-    if (set_openmp) {
-      own_before_ = get_openmp();
-      set_openmp(1);
-    } else if (const std::lock_guard lock(mutex); users++ == 0 && (shared_before = openblas_get_num_threads()) != 1) {
-      openblas_set_num_threads(1);
-    }
-  }
-  OneBlasThread(const OneBlasThread&) = delete;
-  OneBlasThread& operator=(const OneBlasThread&) = delete;
-  ~OneBlasThread() {
-    if (set_openmp) {
-      set_openmp(own_before_);
-    } else if (const std::lock_guard lock(mutex); --users == 0 && shared_before != 1) {
-      openblas_set_num_threads(shared_before);
-    }
-  }
+// A build with OpenMP follows the calling thread's own count.
+template <class Function>
+Function* from_openmp(const char* name) {
+  return openblas_get_parallel() == with_openmp ? reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name)) : nullptr;
+}
 
- private:
-  // A build with OpenMP follows the calling thread's own count.
-  template <class Function>
-  static Function* from_openmp(const char* name) {
-    return openblas_get_parallel() == with_openmp ? reinterpret_cast<Function*>(dlsym(RTLD_DEFAULT, name)) : nullptr;
-  }
-
-  static inline auto* const get_openmp = from_openmp<int()>("omp_get_max_threads");
-  static inline auto* const set_openmp = from_openmp<void(int)>("omp_set_num_threads");
-  static inline std::mutex mutex;
-  static inline int users = 0;
-  static inline int shared_before = 1;
-  int own_before_ = 1;
-};
+auto* const get_openmp = from_openmp<int()>("omp_get_max_threads");
+auto* const set_openmp = from_openmp<void(int)>("omp_set_num_threads");
+std::mutex mutex;
+int users = 0;
+int shared_before = 1;
 
 }  // namespace
+
+OneBlasThread::OneBlasThread() {
+  if (set_openmp) {
+    own_before_ = get_openmp();
+    set_openmp(1);
+  } else if (const std::lock_guard lock(mutex); users++ == 0 && (shared_before = openblas_get_num_threads()) != 1) {
+    openblas_set_num_threads(1);
+  }
+}
+
+OneBlasThread::~OneBlasThread() {
+  if (set_openmp) {
+    set_openmp(own_before_);
+  } else if (const std::lock_guard lock(mutex); --users == 0 && shared_before != 1) {
+    openblas_set_num_threads(shared_before);
+  }
+}
 
 bool blas_is_safe() {
   return openblas_get_parallel() != serial && threads() <= 32 &&

@@ -11,6 +11,18 @@ std::string blas_kernel();
 
 namespace kernels {
 
+/// Holds OpenBLAS to one thread, since ours already fill the cores, and then gives the program its setting back.
+class OneBlasThread {
+ public:
+  OneBlasThread();
+  OneBlasThread(const OneBlasThread&) = delete;
+  OneBlasThread& operator=(const OneBlasThread&) = delete;
+  ~OneBlasThread();
+
+ private:
+  int own_before_ = 1;
+};
+
 /// False for a serial OpenBLAS, which may not be thread-safe; for more callers than it may have buffers for; and under
 /// `ulimit -v`, where failing to map one would end the program.
 bool blas_is_safe();

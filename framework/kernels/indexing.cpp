@@ -39,8 +39,10 @@ Array scatter_add(const Array& values, const Array& indices, Index count) {
   // A small table gets a partial sum for each run of indices, while a large one is shared out by its rows.
   const bool is_small = 4 * count <= n / (2 * free_threads());
   const Index tasks = free_threads() == 1 || values.size() < 65536 ? 1 : divide_up(2 * free_threads(), values.shape[0]);
-  const Array out = zeros({is_small ? tasks : 1, values.shape[0], count, inner}, DType::float64);
-  with_float_type(values.dtype, [&]<class T>() {
+  const Array out = zeros({is_small ? tasks : 1, values.shape[0], count, inner},
+                          is_float(values.dtype) ? DType::float64 : DType::int64);
+  with_type(values.dtype, [&]<class T>() {
+    using Sum = std::conditional_t<std::is_floating_point_v<T>, double, Index>;
     parallel_pieces(values.shape[0] * tasks, rows_per_task(n * inner / tasks), [&](Index first_task, Index end) {
       for (Index number = first_task; number < end; ++number) {
         const Index outer = number / tasks;
@@ -50,7 +52,7 @@ Array scatter_add(const Array& values, const Array& indices, Index count) {
         };
         const auto [first, last] = share(n, is_small);
         const auto [lowest, highest] = share(count, !is_small);
-        double* table = out.data<double>() + ((is_small ? task : 0) * values.shape[0] + outer) * count * inner;
+        Sum* table = out.data<Sum>() + ((is_small ? task : 0) * values.shape[0] + outer) * count * inner;
         for (Index i = first; i < last; ++i) {
           const Index row = indices.data<Index>()[i];
           if (row < lowest || row >= highest) continue;

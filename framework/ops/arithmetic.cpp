@@ -1,8 +1,11 @@
 #include "pairgrad/framework/ops/arithmetic.hpp"
 
+#include "pairgrad/framework/kernels/on_xtensor.hpp"
 #include "pairgrad/framework/kernels/reduce.hpp"
 #include "pairgrad/framework/ops/creation.hpp"
+#include "pairgrad/framework/ops/functions.hpp"
 #include "pairgrad/framework/ops/mapping.hpp"
+#include "pairgrad/framework/ops/reductions.hpp"
 
 namespace pairgrad {
 namespace {
@@ -119,6 +122,21 @@ Tensor pow(const Operand& base, const Operand& exponent) {
     return tensor(powers, call.shape).array();
   };
   return compute(operate({"pow", element_wise, operands.shape, DType::int64, forward}, operands.tensors));
+}
+
+Tensor atan2(const Operand& y, const Operand& x) {
+  const Operands operands("atan2", y, x, DType::float32);
+  const auto forward = [](Call& call) {
+    return kernels::atan2(kernels::broadcast(call[0], call.shape), kernels::broadcast(call[1], call.shape));
+  };
+  const auto backward = [](const Tensor& grad, const Call& call, InputGradients& inputs) {
+    const Tensor squares = square(call.inputs[0]) + square(call.inputs[1]);
+    const Tensor share = where(squares, grad / squares, 0);
+    if (inputs.wanted(0)) inputs.add(0, sum_to(share * call.inputs[1], inputs.shape(0)));
+    if (inputs.wanted(1)) inputs.add(1, sum_to(-share * call.inputs[0], inputs.shape(1)));
+  };
+  return operate({"atan2", element_wise, operands.shape, operands.tensors[0].dtype(), forward, {0b11}, backward},
+                 operands.tensors);
 }
 
 Tensor minimum(const Operand& left, const Operand& right) {

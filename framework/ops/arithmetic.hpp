@@ -15,6 +15,9 @@ Tensor operator-(const Tensor& x);
 /// Integers give int64, and throw if the power is negative or does not fit.
 Tensor pow(const Operand& base, const Operand& exponent);
 
+/// The angle of the point (x, y), in [-pi, pi]. Its gradient at the origin is 0.
+Tensor atan2(const Operand& y, const Operand& x);
+
 /// NaN if either is. A tie shares the gradient evenly.
 Tensor minimum(const Operand& left, const Operand& right);
 Tensor maximum(const Operand& left, const Operand& right);

@@ -53,6 +53,23 @@ Tensor detail::real_range(double start, double stop, double step) {
                          [&, i = 0.0]() mutable { return static_cast<float>(start + step * i++); });
 }
 
+Tensor linspace(double start, double stop, Count count, DType dtype) {
+  require(count >= 0 && std::isfinite(start) && std::isfinite(stop), "linspace: there are no {} values from {} to {}",
+          count, start, stop);
+  const auto steps = static_cast<double>(std::max<Index>(1, count - 1));
+  const auto next = [&, i = -1.0]() mutable { return ++i == steps ? stop : start + (stop - start) * i / steps; };
+  return kernels::cast(generate<double>({count}, next), dtype);
+}
+
+Tensor eye(Count rows, Count columns, DType dtype) {
+  require(rows >= 0 && columns >= 0, "eye: the sizes must not be negative, but are {} and {}", rows, columns);
+  const auto next = [&, i = Index{-1}]() mutable {
+    ++i;
+    return i / columns == i % columns;
+  };
+  return kernels::cast(generate<bool>({rows, columns}, next), dtype);
+}
+
 Tensor randn(const Shape& shape, Rng& rng, DType dtype) {
   require(is_float(dtype), "randn: the type must be float32 or float64, not {}", dtype);
   return with_float_type(dtype, [&]<class T>() { return generate<T>(shape, [&] { return T(rng.normal()); }); });

@@ -62,6 +62,13 @@ Tensor arange(Start start, Stop stop, Step step = 1) {
 }
 Tensor arange(auto stop) { return arange(0, stop); }
 
+/// `count` evenly spaced values, from `start` to `stop` itself.
+Tensor linspace(double start, double stop, Count count, DType dtype = DType::float32);
+
+/// Ones on the diagonal, and zeros elsewhere.
+Tensor eye(Count rows, Count columns, DType dtype = DType::float32);
+inline Tensor eye(Count size, DType dtype = DType::float32) { return eye(size, size, dtype); }
+
 /// Standard normal, uniform in [0, 1), and int64 uniform in [0, count).
 Tensor randn(const Shape& shape, Rng& rng, DType dtype = DType::float32);
 Tensor rand(const Shape& shape, Rng& rng, DType dtype = DType::float32);

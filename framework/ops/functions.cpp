@@ -1,5 +1,6 @@
 #include "pairgrad/framework/ops/functions.hpp"
 
+#include "pairgrad/framework/kernels/on_xtensor.hpp"
 #include "pairgrad/framework/ops/arithmetic.hpp"
 #include "pairgrad/framework/ops/mapping.hpp"
 #include "pairgrad/framework/ops/masks.hpp"
@@ -28,6 +29,18 @@ Tensor unary(const char* name, const Tensor& input, Formula forward, Formula bac
                  {&x, 1});
 }
 
+// The same, for one that has no vector kernel. `slope` takes the input.
+template <class Slope>
+Tensor plain_unary(const char* name, const Tensor& input, kernels::Array (*forward)(const kernels::Array&),
+                   Slope slope) {
+  const Tensor x = detail::as_float(input);
+  const auto backward = [=](const Tensor& grad, const Call& call, InputGradients& inputs) {
+    inputs.add(0, grad * slope(call.inputs[0]));
+  };
+  return operate(
+      {name, element_wise, x.shape(), x.dtype(), [=](Call& call) { return forward(call[0]); }, {1}, backward}, {x});
+}
+
 }  // namespace
 
 Tensor exp(const Tensor& x) { return unary("exp", x, Formula::exp, Formula::multiply, Keeps::output); }
@@ -37,6 +50,18 @@ Tensor log(const Tensor& x) { return unary("log", x, Formula::log, Formula::divi
 Tensor sqrt(const Tensor& x) { return unary("sqrt", x, Formula::sqrt, Formula::sqrt_gradient, Keeps::output); }
 
 Tensor tanh(const Tensor& x) { return unary("tanh", x, Formula::tanh, Formula::tanh_gradient, Keeps::output); }
+
+Tensor sin(const Tensor& x) { return plain_unary("sin", x, kernels::sin, cos); }
+
+Tensor cos(const Tensor& x) {
+  return plain_unary("cos", x, kernels::cos, [](const Tensor& v) { return -sin(v); });
+}
+
+Tensor floor(const Tensor& x) {
+  return is_float(x.dtype()) ? plain_unary("floor", x, kernels::floor, [](const Tensor& /*v*/) { return 0; }) : x;
+}
+
+Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
 
 Tensor square(const Tensor& x) {
   if (!is_float(x.dtype())) return x * x;

@@ -9,10 +9,16 @@ Tensor exp(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor sqrt(const Tensor& x);
 Tensor tanh(const Tensor& x);
-/// These three keep integers as integers.
+Tensor sin(const Tensor& x);
+Tensor cos(const Tensor& x);
+/// These four keep integers as integers.
+Tensor floor(const Tensor& x);
 Tensor square(const Tensor& x);
 Tensor abs(const Tensor& x);
 Tensor relu(const Tensor& x);
+
+/// bool
+Tensor isnan(const Tensor& x);
 
 /// 1 / (1 + exp(-x))
 Tensor sigmoid(const Tensor& x);

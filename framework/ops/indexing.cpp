@@ -14,6 +14,13 @@ Tensor column_less_row(std::string_view name, const Tensor& x) {
   return arange(x.shape()[-1]) - unsqueeze(arange(x.shape()[-2]), 1);
 }
 
+// Where the elements that `indices` pick along an axis lie in a row-major tensor of this shape.
+Tensor flat_positions(const Shape& shape, const Tensor& indices, int axis, const Shape& extent) {
+  Tensor others = zeros({}, DType::int64);
+  for (int i = 0; i < shape.rank(); ++i) others = unsqueeze(others * shape[i], -1) + arange(i == axis ? 1 : extent[i]);
+  return others + indices * shape.from(axis + 1).elements();
+}
+
 }  // namespace
 
 Tensor gather(const Tensor& x, const Tensor& indices, Axis axis) {
@@ -41,6 +48,54 @@ Tensor gather(const Tensor& x, const Tensor& indices, Axis axis) {
   };
   return operate({"gather", table + ',' + picked + "->" + result, shape, x.dtype(), forward, {0b10}, backward},
                  {x, indices});
+}
+
+Tensor take_along_dim(const Tensor& x, const Tensor& indices, Axis axis) {
+  axis = checked_axis("take_along_dim", x.shape(), axis);
+  for (int i = 0; i < x.rank(); ++i) {
+    require(indices.rank() == x.rank() &&
+                (i == axis || indices.shape()[i] == x.shape()[i] || indices.shape()[i] == 1 || x.shape()[i] == 1),
+            "take_along_dim: {} and the indices {} must have one rank, and broadcast except along axis {}", x.shape(),
+            indices.shape(), axis);
+  }
+  kernels::check_indices("take_along_dim", indices, x.shape()[axis]);
+  return gather(reshape(x, {x.size()}), flat_positions(x.shape(), indices, axis, x.shape()));
+}
+
+Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& indices, const Tensor& source) {
+  axis = checked_axis("scatter_add", x.shape(), axis);
+  Tensor added = cast(source, std::max({DType::int64, x.dtype(), source.dtype()}));
+  for (int i = 0; i < x.rank(); ++i) {
+    require(indices.rank() == x.rank() && source.rank() == x.rank() && indices.shape()[i] <= source.shape()[i] &&
+                (i == axis || indices.shape()[i] <= x.shape()[i]),
+            "scatter_add: the indices {} must fit within the source {}, and except along axis {} within {}",
+            indices.shape(), source.shape(), axis, x.shape());
+    added = slice(added, i, 0, indices.shape()[i]);
+  }
+  kernels::check_indices("scatter_add", indices, x.shape()[axis]);
+  const auto forward = [](Call& call) {
+    const kernels::Array values = kernels::reshape(kernels::contiguous(call[0]), {1, call[0].size(), 1});
+    return kernels::reshape(kernels::scatter_add(values, kernels::contiguous(call[1]), call.shape.elements()),
+                            call.shape);
+  };
+  const auto backward = [](const Tensor& grad, const Call& call, InputGradients& inputs) {
+    inputs.add(0, gather(reshape(grad, {grad.size()}), call.inputs[1]));
+  };
+  const std::string whole(x.rank(), 'A');
+  return x + operate({"scatter_add", whole + "->" + whole, x.shape(), added.dtype(), forward, {0b10}, backward},
+                     {added, flat_positions(x.shape(), indices, axis, indices.shape())});
+}
+
+Tensor flip(const Tensor& x, const Over& over) {
+  Tensor result = x;
+  std::vector<bool> flipped(x.rank());
+  for (const Index given : over.axes.value_or(in_sequence(x.rank()))) {
+    const int axis = checked_axis("flip", x.shape(), given);
+    require(!flipped[axis], "flip: axis {} of {} is named twice", axis, x.shape());
+    flipped[axis] = true;
+    result = gather(result, arange(x.shape()[axis] - 1, -1, -1), axis);
+  }
+  return result;
 }
 
 Tensor one_hot(const Tensor& indices, Count classes, DType dtype) {

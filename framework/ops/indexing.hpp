@@ -1,12 +1,23 @@
 #pragma once
 
-#include "pairgrad/framework/arguments.hpp"
+#include "pairgrad/framework/ops/reductions.hpp"
 
 namespace pairgrad {
 
 /// Picks along an axis by int64 indices in [0, size), as numpy.take does: x [a..., n, b...] -> [a..., indices...,
 /// b...].
 Tensor gather(const Tensor& x, const Tensor& indices, Axis axis = 0);
+
+/// Picks one element for each index: result[i, j] = x[i, indices[i, j]] along axis 1. The two have one rank, and
+/// broadcast along the other axes.
+Tensor take_along_dim(const Tensor& x, const Tensor& indices, Axis axis);
+
+/// The reverse: `x`, with source[i, j] added at [i, indices[i, j]] along axis 1. The three have one rank, and nothing
+/// broadcasts: only the part of `source` that the indices cover is added.
+Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& indices, const Tensor& source);
+
+/// Reverses the order along one axis or several.
+Tensor flip(const Tensor& x, const Over& over);
 
 /// int64 indices [...] in [0, classes) -> [..., classes]
 Tensor one_hot(const Tensor& indices, Count classes, DType dtype = DType::float32);

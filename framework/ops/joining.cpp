@@ -94,4 +94,27 @@ Tensor pad(const Tensor& x, Axis axis, Count before, Count after, double value) 
   return concatenate({padding(before), x, padding(after)}, axis);
 }
 
+Padded pad_batch(const std::vector<Tensor>& items, Count axes, double value) {
+  require(!items.empty(), "pad_batch: there is nothing to join");
+  Shape longest = items[0].shape();
+  require(axes > 0 && axes <= longest.rank(), "pad_batch: shape {} has no {} axes to pad", longest, axes);
+  const auto rank = static_cast<int>(axes);
+  for (const Tensor& item : items) {
+    require(item.rank() == longest.rank() && item.shape().from(rank) == longest.from(rank),
+            "pad_batch: shapes {} and {} may differ only on their first {} axes", items[0].shape(), item.shape(), axes);
+    for (int axis = 0; axis < rank; ++axis) longest[axis] = std::max(longest[axis], item.shape()[axis]);
+  }
+  const auto padded = [&](Tensor x, double filler) {
+    for (int axis = 0; axis < rank; ++axis) x = pad(x, axis, 0, longest[axis] - x.shape()[axis], filler);
+    return x;
+  };
+  std::vector<Tensor> values;
+  std::vector<Tensor> masks;
+  for (const Tensor& item : items) {
+    values.push_back(padded(item, value));
+    masks.push_back(padded(ones(item.shape().before(rank), DType::boolean), 0));
+  }
+  return {stack(values), stack(masks)};
+}
+
 }  // namespace pairgrad

@@ -17,4 +17,12 @@ std::vector<Tensor> chunk(const Tensor& x, Count count, Axis axis = 0);
 /// Lengthens an axis at both ends.
 Tensor pad(const Tensor& x, Axis axis, Count before, Count after, double value = 0);
 
+struct Padded {
+  Tensor values;  ///< [B, positions..., rest...]
+  Tensor mask;    ///< bool [B, positions...], 0 at the padding
+};
+
+/// Stacks tensors whose first `axes` axes, the positions, differ in size: 1 for sequences, and 2 for pairs.
+Padded pad_batch(const std::vector<Tensor>& items, Count axes = 1, double value = 0);
+
 }  // namespace pairgrad

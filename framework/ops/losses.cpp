@@ -66,12 +66,25 @@ Tensor surprise(const Tensor& logits, const Tensor& labels) {
                  {logits, labels});
 }
 
+Tensor soft_cross_entropy(const Tensor& logits, const Tensor& probabilities, const Tensor& mask) {
+  require(probabilities.shape() == logits.shape(), "cross_entropy: the probabilities are {}, but must be {}",
+          probabilities.shape(), logits.shape());
+  const Weighting weighting("cross_entropy", logits.shape().before(-1), select(probabilities, -1, 0), mask);
+  const auto cleared = [&](const Tensor& x) { return mask.defined() ? where(unsqueeze(mask, -1), x, 0) : x; };
+  const Tensor p = cleared(probabilities);
+  require(any(p < 0 || p > 1).item() == 0, "cross_entropy: a probability lies outside [0, 1]");
+  const Tensor log_q = log_softmax(cleared(logits));
+  const Tensor ruled_out = p == 0 && log_q == -std::numeric_limits<double>::infinity();
+  return weighting.mean_of(-sum(p * where(ruled_out, 0, log_q), -1));
+}
+
 }  // namespace
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& mask) {
   constexpr Index most_classes = Index{1} << 24;  // float32 counts exactly up to here.
   require(logits.rank() > 0 && logits.shape()[-1] > 0 && logits.shape()[-1] <= most_classes,
           "cross_entropy: the last axis of the logits {} must hold from 1 to {} classes", logits.shape(), most_classes);
+  if (is_float(labels.dtype()) && labels.rank() == logits.rank()) return soft_cross_entropy(logits, labels, mask);
   const Weighting weighting("cross_entropy", logits.shape().before(-1), labels, mask);
   return weighting.mean_of(surprise(detail::as_float(logits), weighting.cleared(labels)));
 }

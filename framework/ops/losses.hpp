@@ -6,7 +6,7 @@
 // and may hold any weights that are not negative. What lies under a zero does not matter, and an all-zero mask gives 0.
 namespace pairgrad {
 
-/// logits [..., classes], int64 labels [...]
+/// logits [..., classes], and int64 labels [...] or float probabilities [..., classes]. The mask is [...] for both.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& mask = {});
 
 /// logits [...], targets [...] in [0, 1]

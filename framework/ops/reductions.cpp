@@ -1,9 +1,12 @@
 #include "pairgrad/framework/ops/reductions.hpp"
 
+#include "pairgrad/framework/kernels/on_xtensor.hpp"
 #include "pairgrad/framework/kernels/reduce.hpp"
 #include "pairgrad/framework/kernels/softmax.hpp"
 #include "pairgrad/framework/ops/arithmetic.hpp"
 #include "pairgrad/framework/ops/creation.hpp"
+#include "pairgrad/framework/ops/functions.hpp"
+#include "pairgrad/framework/ops/indexing.hpp"
 #include "pairgrad/framework/ops/mapping.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
 
@@ -66,6 +69,12 @@ Tensor largest(const char* name, const Tensor& input, const Over& over, bool kee
   return operate({name, reduction.whole_axes, reduction.result, x.dtype(), forward, {0b1, true}, backward}, {x});
 }
 
+Tensor first_largest(const char* name, const Tensor& x, int axis) {
+  const Tensor is_top = x == largest(name, x, axis, true) || isnan(x);
+  const Index count = x.shape()[axis];
+  return min(transpose(where(transpose(is_top, axis, -1), arange(count), count), axis, -1), axis);
+}
+
 Tensor softmax_along(const char* name, const Tensor& logits, int axis, bool take_log) {
   const Tensor x = detail::as_float(logits);
   axis = checked_axis(name, x.shape(), axis);
@@ -109,13 +118,45 @@ Tensor min(const Tensor& x, const Over& over, Flag keep_axes) {
   return cast(-largest("min", -x, over, keep_axes), x.dtype());
 }
 
-Tensor argmax(const Tensor& x, Axis axis) {
-  const Tensor values = x.traced({});
-  const Tensor is_nan = values != values;  // NOLINT(misc-redundant-expression)
-  const Tensor is_top = values == largest("argmax", values, axis, true) || is_nan;
-  const Index count = x.shape()[axis];
-  return min(transpose(where(transpose(is_top, axis, -1), arange(count), count), axis, -1), axis);
+Tensor logsumexp(const Tensor& x, const Over& over, Flag keep_axes) {
+  const Reduction reduction("logsumexp", x.shape(), over, keep_axes);
+  const Tensor values = detail::as_float(x);
+  if (reduction.count == 0) return log(sum(values, over, keep_axes));
+  const Tensor top = max(values.traced({}), over, true);
+  const Tensor shift = where(isnan(top * 0), 0, top);
+  return reshape(log(sum(exp(values - shift), over, true)) + shift, reduction.result);
 }
+
+Tensor any(const Tensor& x, const Over& over, Flag keep_axes) {
+  return sum(cast(x, DType::boolean), Reduction("any", x.shape(), over, keep_axes).axes, keep_axes) > 0;
+}
+
+Tensor all(const Tensor& x, const Over& over, Flag keep_axes) {
+  return sum(!x, Reduction("all", x.shape(), over, keep_axes).axes, keep_axes) == 0;
+}
+
+Tensor sum_to(const Tensor& x, const Shape& shape) {
+  require(broadcasts_to(shape, x.shape()), "sum_to: {} does not broadcast to {}", shape, x.shape());
+  Axes repeated;
+  for (int axis = -x.rank(); axis < 0; ++axis) {
+    if (axis < -shape.rank() || shape[axis] == 1) repeated.push_back(axis);
+  }
+  return reshape(sum(x, repeated), shape);
+}
+
+Tensor cumsum(const Tensor& x, Axis axis) {
+  axis = checked_axis("cumsum", x.shape(), axis);
+  const Tensor values = countable(x);
+  const auto forward = [axis](Call& call) { return kernels::cumsum(call[0], axis); };
+  const auto backward = [axis](const Tensor& grad, const Call& /*call*/, InputGradients& inputs) {
+    inputs.add(0, flip(cumsum(flip(grad, axis), axis), axis));
+  };
+  return operate({"cumsum", whole_along(axis, x.rank()), x.shape(), values.dtype(), forward, {}, backward}, {values});
+}
+
+Tensor argmax(const Tensor& x, Axis axis) { return first_largest("argmax", x.traced({}), axis); }
+
+Tensor argmin(const Tensor& x, Axis axis) { return first_largest("argmin", -x.traced({}), axis); }
 
 Tensor softmax(const Tensor& logits, Axis axis) { return softmax_along("softmax", logits, axis, false); }
 

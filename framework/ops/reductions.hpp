@@ -24,8 +24,21 @@ Tensor mean(const Tensor& x, const Over& over = {}, Flag keep_axes = false);
 Tensor max(const Tensor& x, const Over& over = {}, Flag keep_axes = false);
 Tensor min(const Tensor& x, const Over& over = {}, Flag keep_axes = false);
 
-/// The int64 position of the first largest value, or of the first NaN, along an axis, which is dropped.
+/// log(sum(exp(x))), without overflow.
+Tensor logsumexp(const Tensor& x, const Over& over = {}, Flag keep_axes = false);
+/// Whether any value, or every one, is not zero: bool.
+Tensor any(const Tensor& x, const Over& over = {}, Flag keep_axes = false);
+Tensor all(const Tensor& x, const Over& over = {}, Flag keep_axes = false);
+
+/// Undoes broadcasting, as a gradient rule must: sums `x` down to a shape that broadcasts to its own.
+Tensor sum_to(const Tensor& x, const Shape& shape);
+
+/// The running sums along an axis. Those of bools are int64.
+Tensor cumsum(const Tensor& x, Axis axis);
+
+/// The int64 position of the first largest or smallest value, or of the first NaN, along an axis, which is dropped.
 Tensor argmax(const Tensor& x, Axis axis = -1);
+Tensor argmin(const Tensor& x, Axis axis = -1);
 
 /// exp(logits) / sum(exp(logits)) along an axis, and its logarithm, in the same shape.
 Tensor softmax(const Tensor& logits, Axis axis = -1);

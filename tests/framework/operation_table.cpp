@@ -103,6 +103,8 @@ Tensor weighted_mean(const Tensor& x, const std::function<double(Index)>& loss) 
 const Samples any_shape{{{3, 19}}, {{}}, {{0, 4}}, {{2, 1, 8}}, {{37}}};
 const Samples matrices{{{4, 19}}, {{3, 1}}, {{0, 4}}, {{9, 35}}};
 const Samples cubes{{{3, 4, 5}}, {{2, 19, 9}}, {{0, 4, 3}}, {{2, 3, 1}}};
+const Samples hollow_cubes{{{3, 4, 5}}, {{2, 19, 9}}, {{0, 4, 3}}, {{2, 0, 3}}, {{2, 1, 1}}};
+const Samples squares{{{2, 3, 3}}, {{4, 4}}, {{1, 1}}, {{0, 2, 2}}, {{2, 0, 0}}};
 const Samples broadcasting{{{3, 19}, {3, 19}}, {{4, 1}, {1, 4}}, {{2, 3, 9}, {9}},
                            {{5, 17}, {5, 1}},  {{}, {7}},        {{0, 3}, {3}}};
 
@@ -122,6 +124,57 @@ Operation binary(const std::string& name, Run run, Scalar scalar, bool different
           differentiable};
 }
 
+// How many values along axis 1 come before this one, when they are sorted by `key`.
+double place_of(const Tensor& x, const Shape& i, const std::function<double(double)>& key) {
+  const double own = key(at(x, i));
+  return TOTAL(size(x, 1), key(at(x, with(i, 1, k))) < own || (key(at(x, with(i, 1, k))) == own && k < i[1]));
+}
+
+Shape sorted(const Tensor& x, const Shape& i, const std::function<double(double)>& key) {
+  Index k = 0;
+  while (place_of(x, with(i, 1, k), key) != static_cast<double>(i[1])) ++k;
+  return with(i, 1, k);
+}
+
+double norm(const Tensor& x, const Shape& i, double p) {
+  double largest = 0;
+  for (Index k = 0; k < size(x, 1); ++k) largest = std::max(largest, std::abs(at(x, with(i, 1, k))));
+  return std::isinf(p) ? largest : std::pow(TOTAL(size(x, 1), std::pow(std::abs(at(x, with(i, 1, k))), p)), 1 / p);
+}
+
+double distance(const Tensor& a, const Tensor& b, const Shape& i) {
+  return std::sqrt(TOTAL(size(a, -1), std::pow(at(a, with(i, -1, k)) - at(b, i.before(-2) + Shape{i[-1], k}), 2)));
+}
+
+// By minors, without the rows before `row` and the columns in `used`.
+double determinant(const Tensor& x, const Shape& batch, Index row = 0, unsigned used = 0) {
+  double sum = row == size(x, -1) ? 1 : 0;
+  for (Index k = 0, sign = 1; k < size(x, -1); ++k) {
+    if ((used >> k & 1U) != 0) continue;
+    sum += static_cast<double>(sign) * at(x, batch + Shape{row, k}) * determinant(x, batch, row + 1, used | 1U << k);
+    sign = -sign;
+  }
+  return sum;
+}
+
+// Of an input [..., height, width, in] and weights [rows, columns, in, out].
+Tensor convolution(const Tensor& x, const Tensor& weights, const Tensor& bias, Index dilation) {
+  const Shape taps = weights.shape().before(-1);
+  return build(with(x.shape(), -1, size(weights, -1)), [&](const Shape& i) {
+    return at(bias, i) + total(taps.elements(), [&](Index k) {
+             const Shape tap = pg::unravel(k, taps);
+             const Index row = i[-3] + dilation * tap[0] - dilation * (taps[0] - 1) / 2;
+             const Index column = i[-2] + dilation * tap[1] - dilation * (taps[1] - 1) / 2;
+             if (row < 0 || row >= size(x, -3) || column < 0 || column >= size(x, -2)) return 0.0;
+             return at(x, i.before(-3) + Shape{row, column, tap[2]}) * at(weights, tap + Shape{i[-1]});
+           });
+  });
+}
+
+Tensor recomposed(const Tensor& left, const Tensor& values, const Tensor& right) {
+  return pg::matmul(left * pg::unsqueeze(values, -2), right);
+}
+
 Tensor positive(const Tensor& x) { return x * x + 0.5; }
 
 }  // namespace
@@ -130,6 +183,7 @@ Tensor positive(const Tensor& x) { return x * x + 0.5; }
 std::vector<Operation> operation_table() {
   using T = const Tensor&;
   const auto seeded = [](const auto& draw) { pg::Rng rng(3); return draw(rng); };
+  const Tensor rows = pg::tensor({{2, 0, 2}, {2, 1, 0}});
   return {
     binary("add", std::plus{}, std::plus{}),
     binary("subtract", std::minus{}, std::minus{}),
@@ -139,6 +193,7 @@ std::vector<Operation> operation_table() {
            [](double a, double b) { return std::pow(a * a + 0.5, b); }),
     binary("minimum", pg::minimum, [](double a, double b) { return std::min(a, b); }),
     binary("maximum", pg::maximum, [](double a, double b) { return std::max(a, b); }),
+    binary("atan2", pg::atan2, [](double a, double b) { return std::atan2(a, b); }),
     binary("where", [](T a, T b) { return pg::where(a > 0, a, b); }, [](double a, double b) { return a > 0 ? a : b; }),
     binary("==", [](T a, T b) { return pg::relu(a) == pg::relu(b); },
            [](double a, double b) { return a < 0 && b < 0; }, false),
@@ -163,6 +218,11 @@ std::vector<Operation> operation_table() {
     unary("square", pg::square, [](double v) { return v * v; }),
     unary("abs", pg::abs, [](double v) { return std::abs(v); }),
     unary("tanh", pg::tanh, [](double v) { return std::tanh(v); }),
+    unary("sin", pg::sin, [](double v) { return std::sin(v); }),
+    unary("cos", pg::cos, [](double v) { return std::cos(v); }),
+    unary("floor", pg::floor, [](double v) { return std::floor(v); }),
+    {"isnan", DO(pg::isnan(pg::sqrt(x[0]))), EACH(x[0].shape(), at(x[0], i) < 0), any_shape, DO(pg::isnan({})),
+     "undefined", false},
     unary("sigmoid", pg::sigmoid, logistic),
     unary("relu", pg::relu, [](double v) { return std::max(v, 0.0); }),
     unary("silu", pg::silu, [](double v) { return v * logistic(v); }),
@@ -194,6 +254,23 @@ std::vector<Operation> operation_table() {
      DO(pg::min(pg::ones({0}))), "no values"},
     {"argmax", DO(pg::argmax(x[0], 1)), EACH((Shape{size(x[0], 0), size(x[0], 2)}), top(x[0], {i[0], 0, i[1]}, 1)[1]),
      cubes, DO(pg::argmax(x[0], -4)), "no axis -4", false},
+    {"argmin", DO(pg::argmin(x[0], 1)),
+     EACH((Shape{size(x[0], 0), size(x[0], 2)}), top(x[0], {i[0], 0, i[1]}, 1, -1)[1]), cubes,
+     DO(pg::argmin(pg::ones({0}))), "argmin: shape [0] has no values", false},
+    {"any", DO(pg::any(x[0] > 1, 1, true)),
+     EACH(with(x[0].shape(), 1, 1), TOTAL(size(x[0], 1), at(x[0], with(i, 1, k)) > 1) > 0), hollow_cubes,
+     DO(pg::any(x[0], 3)), "any: shape", false},
+    {"all", DO(pg::all(x[0] > -1, 1, true)),
+     EACH(with(x[0].shape(), 1, 1), TOTAL(size(x[0], 1), at(x[0], with(i, 1, k)) <= -1) == 0), hollow_cubes,
+     DO(pg::all(x[0], 3)), "all: shape", false},
+    {"logsumexp", DO(pg::logsumexp(x[0], 1, true)), EACH(with(x[0].shape(), 1, 1), at(x[0], i) - log_softmax(x[0], i, 1)),
+     cubes, DO(pg::logsumexp(x[0], {0, 0})), "named twice"},
+    {"cumsum", DO(pg::cumsum(x[0], 1)), EACH(x[0].shape(), TOTAL(i[1] + 1, at(x[0], with(i, 1, k)))), hollow_cubes,
+     DO(pg::cumsum(x[0], 3)), "no axis 3"},
+    {"sum_to", DO(pg::sum_to(x[0], {size(x[0], 1), 1})),
+     EACH((Shape{size(x[0], 1), 1}), TOTAL(size(x[0], 0) * size(x[0], 2),
+                                           at(x[0], {k / size(x[0], 2), i[0], k % size(x[0], 2)}))),
+     cubes, DO(pg::sum_to(x[0], {4})), "does not broadcast"},
     {"softmax", DO(pg::softmax(x[0], 1)), EACH(x[0].shape(), std::exp(log_softmax(x[0], i, 1))), cubes,
      DO(pg::softmax(x[0], 3)), "no axis 3"},
     {"log_softmax", DO(pg::log_softmax(x[0])), EACH(x[0].shape(), log_softmax(x[0], i, -1)), matrices,
@@ -239,6 +316,38 @@ std::vector<Operation> operation_table() {
     {"gather", DO(pg::gather(x[0], pg::tensor({{2, 0}, {2, 2}}), 1)),
      EACH((Shape{size(x[0], 0), 2, 2, size(x[0], 2)}), at(x[0], {i[0], i[1] == 0 && i[2] == 1 ? 0 : 2, i[3]})), cubes,
      DO(pg::gather(x[0], pg::tensor({3}))), "index 3 is outside [0, 3)"},
+    {"take_along_dim", DO(pg::take_along_dim(x[0], pg::tensor({{{2}, {0}, {2}}}), 1)),
+     EACH(with(x[0].shape(), 1, 3), at(x[0], with(i, 1, i[1] == 1 ? 0 : 2))), cubes,
+     DO(pg::take_along_dim(x[0], pg::tensor({0}), 1)), "must have one rank"},
+    {"scatter_add", DO(pg::scatter_add(x[0], 0, pg::slice(rows, 0, 0, std::min<Index>(2, size(x[1], 0))), x[1])),
+     EACH(x[0].shape(), at(x[0], i) + TOTAL(i[1] < 3 ? std::min<Index>(2, size(x[1], 0)) : 0,
+                                            rows.at({k, i[1]}) == i[0] ? at(x[1], {k, i[1]}) : 0)),
+     {{{3, 4}, {2, 5}}, {{9, 3}, {4, 3}}, {{3, 3}, {0, 3}}}, DO(pg::scatter_add(x[0], 0, rows + 1, x[1])),
+     "index 3 is outside [0, 3)"},
+    {"flip", DO(pg::flip(x[0], {0, -1})),
+     EACH(x[0].shape(), at(x[0], {size(x[0], 0) - 1 - i[0], i[1], size(x[0], 2) - 1 - i[2]})), hollow_cubes,
+     DO(pg::flip(x[0], {2, -1})), "named twice"},
+    {"sort", DO(pg::sort(x[0], 1).values), EACH(x[0].shape(), at(x[0], sorted(x[0], i, std::identity{}))), hollow_cubes,
+     DO(pg::sort(x[0], 3)), "no axis 3"},
+    {"sort's indices, with ties", DO(pg::sort(pg::floor(x[0]), 1, true).indices),
+     EACH(x[0].shape(), sorted(x[0], i, [](double v) { return -std::floor(v); })[1]), hollow_cubes,
+     DO(pg::sort(pg::ones({}))), "no axis -1", false},
+    {"topk", DO(pg::topk(x[0], 2, 1).values), EACH(with(x[0].shape(), 1, 2), at(x[0], sorted(x[0], i, std::negate{}))),
+     cubes, DO(pg::topk(x[0], 6)), "has no 6 values"},
+    {"bucketize", DO(pg::bucketize(pg::floor(x[0]), pg::tensor({-1.0, 0.0, 0.0, 0.5}))),
+     EACH(x[0].shape(), (at(x[0], i) >= 0) + 3 * (at(x[0], i) >= 1)), any_shape,
+     DO(pg::bucketize(x[0], pg::tensor({1, 0}))), "must ascend", false},
+    {"bucketize right", DO(pg::bucketize(pg::floor(x[0]), pg::tensor({-1, 0, 0}), true)),
+     EACH(x[0].shape(), (at(x[0], i) >= -1) + 2 * (at(x[0], i) >= 0)), any_shape, DO(pg::bucketize(x[0], x[0])),
+     "one axis", false},
+    {"pad_batch", DO(pg::pad_batch(x, 1, 7).values),
+     EACH((Shape{2, std::max(size(x[0], 0), size(x[1], 0)), 3}), i[1] < size(x[i[0]], 0) ? at(x[i[0]], i) : 7),
+     {{{2, 3}, {5, 3}}, {{4, 3}, {0, 3}}}, DO(pg::pad_batch({x[0], pg::ones({2, 2})})), "only on their first 1 axes"},
+    {"linspace", DO(pg::linspace(-1, 2.5, x[0].size(), x[0].dtype())),
+     EACH(Shape{x[0].size()}, -1 + 3.5 * i[0] / std::max<Index>(1, x[0].size() - 1)), any_shape,
+     DO(pg::linspace(0, 1, -1)), "no -1 values", false},
+    {"eye", DO(pg::eye(size(x[0], 0), size(x[0], 1))), EACH(x[0].shape(), i[0] == i[1]), matrices, DO(pg::eye(-1)),
+     "negative", false},
     {"one_hot", DO(pg::one_hot(labels(x[0]), 4)), EACH((Shape{size(x[0], 0), 4}), i[0] % 3 == i[1]), matrices,
      DO(pg::one_hot(x[0], 4)), "must be int64", false},
     {"triu", DO(pg::triu(x[0], 1)), EACH(x[0].shape(), i[-1] > i[-2] ? at(x[0], i) : 0), cubes,
@@ -273,6 +382,36 @@ std::vector<Operation> operation_table() {
      {{{5, 7, 4}, {6, 7, 4}}, {{19, 9, 11}, {17, 9, 1}}, {{2, 0, 3}, {2, 0, 3}}},
      DO(pg::einsum("ikc,jkc->ijc", x[0], pg::ones({5, 6, 4}))),
      "einsum(\"ikc,jkc->ijc\"): k is 7 in operand 0 [5, 7, 4] but 6 in operand 1 [5, 6, 4]"},
+    {"conv1d", DO(pg::conv1d(x[0], x[1], x[2], 3)),
+     DO(pg::squeeze(convolution(pg::unsqueeze(x[0], -3), pg::unsqueeze(x[1], 0), x[2], 3), -3)),
+     {{{2, 9, 3}, {4, 3, 2}, {2}}, {{401, 2}, {3, 2, 1}, {1}}, {{0, 2}, {3, 2, 2}, {2}}, {{2, 1}, {5, 1, 1}, {1}}},
+     DO(pg::conv1d(x[0], x[1], {}, 0)), "the dilation"},
+    {"conv2d", DO(pg::conv2d(x[0], x[1], x[2])), DO(convolution(x[0], x[1], x[2], 1)),
+     {{{2, 5, 6, 3}, {3, 2, 3, 4}, {4}}, {{21, 19, 1}, {3, 3, 1, 2}, {2}}, {{0, 3, 3, 2}, {3, 3, 2, 2}, {2}},
+      {{1, 2, 33}, {3, 3, 33, 17}, {17}}},
+     DO(pg::conv2d(pg::transpose(x[0]), x[1])), "do not fit [..., height, width, in]"},
+    {"dilated conv2d", DO(pg::conv2d(x[0], x[1], x[2], 2)), DO(convolution(x[0], x[1], x[2], 2)),
+     {{{2, 1, 5, 6, 3}, {3, 3, 3, 4}, {4}}}, DO(pg::conv2d(x[0], x[1], x[1])), "the bias"},
+    {"cross", DO(pg::cross(x[0], x[1])),
+     EACH(common(x), at(x[0], with(i, -1, (i[-1] + 1) % 3)) * at(x[1], with(i, -1, (i[-1] + 2) % 3)) -
+                     at(x[0], with(i, -1, (i[-1] + 2) % 3)) * at(x[1], with(i, -1, (i[-1] + 1) % 3))),
+     {{{4, 3}, {3}}, {{2, 1, 3}, {5, 3}}, {{0, 3}, {0, 3}}}, DO(pg::cross(x[0], pg::ones({4, 1}))), "must have size 3"},
+    {"norm", DO(pg::norm(x[0], 2, 1, true)), EACH(with(x[0].shape(), 1, 1), norm(x[0], i, 2)), hollow_cubes,
+     DO(pg::norm(x[0], -1)), "norm(x, 2, -1)"},
+    {"norm of other orders", DO(pg::norm(x[0], 1, 1, true) + pg::norm(x[0], 3, 1, true) + pg::norm(x[0], infinity, 1, true)),
+     EACH(with(x[0].shape(), 1, 1), norm(x[0], i, 1) + norm(x[0], i, 3) + norm(x[0], i, infinity)), hollow_cubes,
+     DO(pg::norm(x[0], 2, 3)), "norm: shape"},
+    {"cdist", DO(pg::cdist(x[0], x[1])), EACH(with(x[0].shape(), -1, size(x[1], -2)), distance(x[0], x[1], i)),
+     {{{2, 4, 3}, {5, 3}}, {{19, 1}, {9, 1}}, {{0, 3}, {2, 3}}, {{2, 0}, {3, 0}}},
+     DO(pg::cdist(x[0], pg::transpose(x[1]))), "do not fit"},
+    {"cdist to itself", DO(pg::cdist(x[0], x[0])), EACH(with(x[0].shape(), 1, size(x[0], 0)), distance(x[0], x[0], i)),
+     matrices, DO(pg::cdist(x[0], x[0], 0)), "at least 1"},
+    {"det", DO(pg::det(x[0])), EACH(x[0].shape().before(-2), determinant(x[0], i)), squares,
+     DO(pg::det(pg::ones({2, 3}))), "is not [..., n, n]"},
+    {"svd", DO(std::apply(recomposed, pg::svd(x[0]))), DO(x[0]), {{{2, 5, 3}}, {{2, 9}}, {{3, 3}}, {{0, 2, 2}}, {{3, 0}}},
+     DO(pg::svd(pg::ones({3}))), "is not [..., m, n]"},
+    {"eigh", DO(std::apply([](T w, T v) { return recomposed(v, w, pg::transpose(v)); }, pg::eigh(x[0] + pg::transpose(x[0])))),
+     DO(x[0] + pg::transpose(x[0])), squares, DO(pg::eigh(x[0])), "not symmetric"},
     {"layer_norm", DO(pg::layer_norm(x[0], x[1], x[2])),
      EACH(x[0].shape(), layer_norm(x[0], i) * at(x[1], i) + at(x[2], i)),
      {{{2, 11, 19}, {19}, {19}}, {{0, 4}, {4}, {4}}, {{3, 1}, {1}, {1}}, {{16}, {16}, {16}}},
@@ -285,6 +424,11 @@ std::vector<Operation> operation_table() {
     {"cross_entropy", DO(pg::cross_entropy(x[0], labels(x[0]), weights(x[0]))),
      DO(weighted_mean(x[0], [&](Index k) { return -log_softmax(x[0], {k, k % 3}, 1); })),
      {{{7, 19}}, {{0, 3}}, {{5, 3}}}, DO(pg::cross_entropy(x[0], labels(x[0]) + 17)), "index 19 is outside"},
+    {"soft cross_entropy", DO(pg::cross_entropy(x[0], pg::softmax(x[1]), weights(x[0]))),
+     DO(weighted_mean(x[0], [&](Index row) {
+       return -TOTAL(size(x[0], 1), std::exp(log_softmax(x[1], {row, k}, 1)) * log_softmax(x[0], {row, k}, 1));
+     })),
+     {{{7, 5}, {7, 5}}, {{0, 3}, {0, 3}}}, DO(pg::cross_entropy(x[0], x[1])), "a probability lies outside"},
     {"binary_cross_entropy", DO(pg::binary_cross_entropy(x[0], pg::sigmoid(x[1]), weights(x[0]))),
      DO(weighted_mean(x[0], [&](Index k) {
        return softplus(at(x[0], {k})) - at(x[0], {k}) * logistic(at(x[1], {k}));

@@ -1,0 +1,64 @@
+#include "pairgrad/framework/kernels/lapack.hpp"
+
+#include <mutex>
+
+#include "pairgrad/framework/kernels/blas.hpp"
+#include "pairgrad/framework/kernels/machine.hpp"
+
+// Renamed so that user code shares no instantiation.
+#define xt pairgrad_xt                // NOLINT(readability-identifier-naming)
+#define cxxblas pairgrad_cxxblas      // NOLINT(readability-identifier-naming)
+#define cxxlapack pairgrad_cxxlapack  // NOLINT(readability-identifier-naming)
+#include <xtensor-blas/xlinalg.hpp>
+
+namespace pairgrad::kernels {
+namespace {
+
+using Dense = xt::xtensor<double, 2>;
+
+// `decompose` gives a tuple of xtensor arrays with the given shapes.
+template <std::size_t Count, class Decompose>
+std::array<Array, Count> for_each_matrix(const Array& x, const std::array<Shape, Count>& shapes, Decompose decompose) {
+  const Array all = contiguous(cast(x, DType::float64));
+  std::array<Array, Count> results;
+  for (std::size_t k = 0; k < Count; ++k) results[k] = empty(x.shape.before(-2) + shapes[k], DType::float64);
+  // OpenBLAS does not survive a failure to map its buffer, and a serial build may not be thread-safe.
+  require(address_space_left() > Index{160} << 20, "out of memory: OpenBLAS needs 160 MiB more than ulimit allows");
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  const OneBlasThread scope;
+  Dense matrix = Dense::from_shape({static_cast<std::size_t>(x.shape[-2]), static_cast<std::size_t>(x.shape[-1])});
+  for (Index i = 0, size = std::ssize(matrix); i * size < x.size(); ++i) {
+    std::copy_n(all.data<double>() + i * size, size, matrix.data());
+    const Array* result = results.data();
+    const auto store = [&](const auto& part) {
+      std::copy_n(part.template cbegin<xt::layout_type::row_major>(), part.size(),
+                  result++->data<double>() + i * part.size());
+    };
+    std::apply([&](const auto&... parts) { (store(parts), ...); }, decompose(matrix));
+  }
+  for (Array& result : results) result = cast(result, x.dtype);
+  return results;
+}
+
+}  // namespace
+
+std::array<Array, 3> svd(const Array& x) {
+  const Index k = std::min(x.shape[-2], x.shape[-1]);
+  return for_each_matrix(x, std::array{Shape{x.shape[-2], k}, Shape{k}, Shape{k, x.shape[-1]}},
+                         [](const Dense& matrix) { return xt::linalg::svd(matrix, false); });
+}
+
+std::array<Array, 2> eigh(const Array& x) {
+  return for_each_matrix(x, std::array{x.shape.from(-1), x.shape.from(-2)},
+                         [](const Dense& matrix) { return xt::linalg::eigh(matrix); });
+}
+
+Array det(const Array& x) {
+  if (x.size() == 0) return contiguous(broadcast(scalar(1, x.dtype), x.shape.before(-2)));
+  return for_each_matrix(x, std::array{Shape{}}, [](const Dense& matrix) {
+    return std::tuple{xt::xtensor<double, 1>{xt::linalg::det(matrix)}};
+  })[0];
+}
+
+}  // namespace pairgrad::kernels

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "pairgrad/framework/kernels/array.hpp"
+
+// Decompositions, by xtensor-blas. Each takes a stack [..., m, n] of finite matrices, and works in float64.
+namespace pairgrad::kernels {
+
+/// u [..., m, k], the values [..., k] from the largest, and vh [..., k, n], for the smaller size k.
+std::array<Array, 3> svd(const Array& x);
+/// The values [..., n] of symmetric matrices from the lowest, and their vectors as columns.
+std::array<Array, 2> eigh(const Array& x);
+/// [...]
+Array det(const Array& x);
+
+}  // namespace pairgrad::kernels

@@ -1,0 +1,38 @@
+#include "pairgrad/framework/ops/geometry.hpp"
+
+#include <cmath>
+
+#include "pairgrad/framework/ops.hpp"
+
+namespace pairgrad {
+
+Tensor cross(const Tensor& a, const Tensor& b, Axis axis) {
+  const Shape shape = broadcast_shapes("cross", a.shape(), b.shape());
+  const int along = checked_axis("cross", shape, axis) - shape.rank();
+  require(std::min(a.rank(), b.rank()) >= -along && a.shape()[along] == 3 && b.shape()[along] == 3,
+          "cross: axis {} of {} and of {} must have size 3", axis, a.shape(), b.shape());
+  const auto next = [&](const Tensor& x) { return gather(x, tensor({1, 2, 0}), along); };
+  return next(a * next(b) - next(a) * b);
+}
+
+Tensor norm(const Tensor& x, double p, const Over& over, Flag keep_axes) {
+  require(p >= 1, "norm: p must be at least 1, but is {}; the length along the last axis is norm(x, 2, -1)", p);
+  for (const Index axis : over.axes.value_or(Axes{})) checked_axis("norm", x.shape(), axis);
+  const Tensor values = detail::as_float(x);
+  if (p == 1 || x.size() == 0) return sum(abs(values), over, keep_axes);
+  if (std::isinf(p)) return max(abs(values), over, keep_axes);
+  const Tensor total = sum(p == 2 ? square(values) : pow(abs(values), p), over, keep_axes);
+  const Tensor positive = where(total, total, 1);
+  return where(total, p == 2 ? sqrt(positive) : pow(positive, 1 / p), 0);
+}
+
+Tensor cdist(const Tensor& a, const Tensor& b, double p) {
+  require(a.rank() >= 2 && b.rank() >= 2 && a.shape()[-1] == b.shape()[-1],
+          "cdist: shapes {} and {} do not fit [..., N, d] and [..., M, d]", a.shape(), b.shape());
+  broadcast_shapes("cdist", a.shape().before(-2), b.shape().before(-2));
+  require(p >= 1, "cdist: p must be at least 1, but is {}", p);
+  // With the coordinates outermost, the kernels get long rows.
+  return norm(unsqueeze(transpose(a), -1) - unsqueeze(contiguous(transpose(b)), -2), p, -3);
+}
+
+}  // namespace pairgrad

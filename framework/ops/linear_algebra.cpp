@@ -1,0 +1,92 @@
+#include "pairgrad/framework/ops/linear_algebra.hpp"
+
+#include "pairgrad/framework/kernels/lapack.hpp"
+#include "pairgrad/framework/ops.hpp"
+
+namespace pairgrad {
+namespace {
+
+Tensor checked_matrices(std::string_view name, const Tensor& x, bool square) {
+  require(x.rank() >= 2 && (!square || x.shape()[-2] == x.shape()[-1]), "{}: shape {} is not [..., {}, n]", name,
+          x.shape(), square ? 'n' : 'm');
+  require(all(x.traced({}) * 0 == 0).item() != 0, "{}: the matrix {} holds a NaN or an infinity", name, x.shape());
+  return detail::as_float(x);
+}
+
+Tensor as_row(const Tensor& values) { return unsqueeze(values, -2); }
+Tensor as_column(const Tensor& values) { return unsqueeze(values, -1); }
+Tensor identity_for(const Tensor& values) { return eye(values.shape()[-1], DType::boolean); }
+
+// LAPACK's signs differ between versions, and jump as the matrix changes. [..., 1, columns]
+Tensor signs_of(const Tensor& columns) {
+  if (columns.size() == 0) return ones({1}, columns.dtype());
+  return where(take_along_dim(columns, as_row(argmax(abs(columns), -2)), -2) < 0, -1, 1);
+}
+
+// Vectors that the loss does not use may have equal values.
+Tensor over_gaps(const Tensor& x, const Tensor& values) {
+  return where(x == 0 || identity_for(values), 0, x / (as_row(values) - as_column(values)));
+}
+
+void fill_with_zeros(std::span<Tensor> grads, std::span<const Tensor> outputs) {
+  for (std::size_t i = 0; i < grads.size(); ++i) grads[i] = grads[i].defined() ? grads[i] : zeros_like(outputs[i]);
+}
+
+}  // namespace
+
+std::array<Tensor, 3> svd(const Tensor& x) {
+  const Tensor input = checked_matrices("svd", x, false);
+  const auto [left, values, right] = kernels::svd(input);
+  const Tensor signs = signs_of(left);
+  std::array<Tensor, 3> outputs{Tensor(left) * signs, values,
+                                Tensor(right) * (signs.rank() > 1 ? transpose(signs) : signs)};
+  record_many("svd", outputs, {&input, 1}, [outputs](std::span<Tensor> grads, InputGradients& inputs) {
+    fill_with_zeros(grads, outputs);
+    const auto& [u, s, vh] = outputs;
+    const Tensor within_u = matmul(transpose(u), grads[0]);
+    const Tensor within_v = matmul(vh, transpose(grads[2]));
+    const Tensor turn_u = within_u - transpose(within_u);
+    const Tensor turn_v = within_v - transpose(within_v);
+    const auto over = [](const Tensor& a, const Tensor& b) { return where(a == 0, 0, a / b); };
+    // Turning u and v apart is harmless at equal values, which is all that u vh, the nearest rotation, needs.
+    const Tensor inner = (over_gaps(turn_u + turn_v, s) + over(turn_u - turn_v, as_row(s) + as_column(s))) / 2;
+    Tensor total = matmul(matmul(u, inner) + u * as_row(grads[1]), vh);
+    if (u.shape()[-2] > s.shape()[-1]) total += matmul(over(grads[0] - matmul(u, within_u), as_row(s)), vh);
+    if (vh.shape()[-1] > s.shape()[-1]) {
+      total += matmul(u, over(grads[2] - matmul(transpose(within_v), vh), as_column(s)));
+    }
+    inputs.add(0, total);
+  });
+  return outputs;
+}
+
+std::array<Tensor, 2> eigh(const Tensor& x) {
+  const Tensor given = checked_matrices("eigh", x, true);
+  const Tensor constant = given.traced({});
+  require(x.size() == 0 || any(abs(constant - transpose(constant)) > 1e-3 * max(abs(constant))).item() == 0,
+          "eigh: the matrix {} is not symmetric", x.shape());
+  const Tensor input = (given + transpose(given)) / 2;
+  const auto [values, vectors] = kernels::eigh(input);
+  std::array<Tensor, 2> outputs{values, Tensor(vectors) * signs_of(vectors)};
+  record_many("eigh", outputs, {&input, 1}, [outputs](std::span<Tensor> grads, InputGradients& inputs) {
+    fill_with_zeros(grads, outputs);
+    const auto& [w, v] = outputs;
+    const Tensor within = matmul(transpose(v), grads[1]);
+    const Tensor inner = over_gaps(within - transpose(within), w) / 2;
+    inputs.add(0, matmul(matmul(v, inner) + v * as_row(grads[0]), transpose(v)));
+  });
+  return outputs;
+}
+
+Tensor det(const Tensor& x) {
+  const Tensor input = checked_matrices("det", x, true);
+  // The cofactors, by a way that needs no inverse.
+  return record("det", kernels::det(input), {input}, [input](const Tensor& grad, InputGradients& inputs) {
+    const auto [u, s, vh] = svd(cast(input.traced({}), DType::float64));
+    const Tensor products_of_others = exp(sum(where(identity_for(s), 0, log(as_row(s))), -1));
+    const Tensor cofactors = matmul(u * as_row(as_column(grad * det(u) * det(vh)) * products_of_others), vh);
+    inputs.add(0, cast(cofactors, grad.dtype()));
+  });
+}
+
+}  // namespace pairgrad

@@ -1,0 +1,67 @@
+// Norms, decompositions and sorting, where they are not smooth or not finite.
+#include "tests/support.hpp"
+
+TEST_CASE("a distance or an angle of zero has a gradient of zero") {
+  const Tensor origin = pg::zeros({2, 3});
+  for (const double p : {1.0, 2.0, 3.0, infinity}) {
+    CHECK(same_bits(pg::abs(gradient_of([&](auto& x) { return pg::norm(x, p, -1); }, origin)), origin));
+    CHECK(same_bits(pg::abs(gradient_of([&](auto& x) { return pg::cdist(x, x, p); }, origin + 1)), origin));
+  }
+  CHECK(same_bits(pg::abs(gradient_of([](auto& x) { return pg::atan2(x, x); }, origin)), origin));
+  CHECK(std::isnan(pg::norm(pg::tensor({1.0, not_a_number})).item()));
+  CHECK(pg::cdist(pg::tensor({{1e4, 0.0}}), pg::tensor({{1e4, 1e-3}})).item() == doctest::Approx(1e-3));
+}
+
+TEST_CASE("logsumexp takes large, infinite and no values") {
+  const Tensor x = pg::tensor({{1000.0, 1000.0}, {-infinity, -infinity}, {infinity, 0.0}, {-infinity, 2.0}});
+  const std::vector<double> results = pg::logsumexp(x, -1).to_vector();
+  CHECK(results[0] == doctest::Approx(1000 + std::log(2)));
+  CHECK(std::vector(results.begin() + 1, results.end()) == std::vector{-infinity, infinity, 2.0});
+  CHECK(pg::logsumexp(pg::zeros({0})).item() == -infinity);
+}
+
+TEST_CASE("a NaN sorts and buckets as the largest value, and integers stay exact") {
+  const Tensor x = pg::tensor({2.0, not_a_number, -infinity, 2.0, infinity});
+  CHECK(pg::sort(x).indices.to_vector<Index>() == std::vector<Index>{2, 0, 3, 4, 1});
+  CHECK(pg::topk(x, 4).indices.to_vector<Index>() == std::vector<Index>{1, 4, 0, 3});
+  CHECK(pg::topk(x, 1, -1, false).values.item() == -infinity);
+  CHECK(pg::bucketize(x, pg::tensor({0, 2})).to_vector<Index>() == std::vector<Index>{1, 2, 0, 1, 2});
+  CHECK(pg::argmin(x).item() == 1);
+
+  constexpr Index big = Index{1} << 60;
+  const Tensor whole = pg::tensor({big + 1, big});
+  CHECK(pg::sort(whole).values.to_vector<Index>() == std::vector<Index>{big, big + 1});
+  CHECK(pg::cumsum(whole, 0).to_vector<Index>()[1] == 2 * big + 1);
+  CHECK(pg::scatter_add(whole, 0, pg::tensor({1, 1}), whole).to_vector<Index>()[1] == 3 * big + 1);
+  CHECK(pg::cumsum(pg::full({1'000'000}, 0.1), 0).at({-1}) == doctest::Approx(1e5).epsilon(1e-6));
+}
+
+TEST_CASE("decompositions pass gradcheck in all their results") {
+  pg::Rng rng(0);
+  for (const Shape& shape : {Shape{2, 3, 3}, {5, 2}, {2, 5}, {1, 1}})
+    CHECK(pg::gradcheck(pg::svd, pg::randn(shape, rng)));
+  const Tensor x = pg::randn({2, 4, 4}, rng);
+  CHECK(pg::gradcheck(pg::eigh, x + pg::transpose(x)));
+  CHECK_ERROR(pg::svd(pg::log(x)), "holds a NaN or an infinity");
+}
+
+TEST_CASE("equal or zero values leave the gradients that exist") {
+  const auto rotation = [](const Tensor& x) {
+    const auto [u, s, vh] = pg::svd(x);
+    return pg::matmul(u, vh) * pg::reshape(pg::arange(9), {3, 3});
+  };
+  const Tensor turn = pg::tensor({{0.0, -1.0, -2.0}, {1.0, 0.0, -1.0}, {2.0, 1.0, 0.0}});
+  CHECK(deviation(gradient_of(rotation, pg::eye(3)), turn) < 1e-6);
+  CHECK(deviation(gradient_of([](auto& x) { return pg::eigh(x)[0]; }, pg::eye(3)), pg::eye(3)) < 1e-6);
+  const Tensor singular = pg::tensor({{1.0, 2.0}, {2.0, 4.0}});
+  CHECK(deviation(gradient_of(pg::det, singular), pg::tensor({{4.0, -2.0}, {-2.0, 1.0}})) < 1e-6);
+  CHECK(deviation(gradient_of(pg::det, pg::zeros({3, 3})), pg::zeros({3, 3})) == 0);
+}
+
+TEST_CASE("soft labels may rule classes out, and what is masked may hold anything") {
+  const Tensor logits = pg::tensor({{0.0, 0.0, -infinity}, {not_a_number, 1.0, 2.0}});
+  const Tensor labels = pg::tensor({{0.5, 0.5, 0.0}, {-1.0, not_a_number, 7.0}});
+  const auto loss = [&](const Tensor& x) { return pg::cross_entropy(x, labels, pg::tensor({1, 0})); };
+  CHECK(loss(logits).item() == doctest::Approx(std::log(2)));
+  CHECK(deviation(gradient_of(loss, logits), pg::zeros({2, 3})) < 1e-7);
+}
