@@ -16,7 +16,7 @@ constexpr Index most_unfiled_steps = 1024;
 
 Tensor table_of(std::span<const StepMetrics> history) {
   std::vector<double> values;
-  for (const auto& [loss, rate, norm, validation] : history) {
+  for (const auto& [loss, rate, norm, validation, scores] : history) {
     values.insert(values.end(), {loss, rate, norm, validation ? 1.0 : 0.0, validation.value_or(0)});
   }
   return tensor(values, Shape{std::ssize(history), history_columns});
@@ -26,6 +26,12 @@ Tensor table_of(std::span<const StepMetrics> history) {
 void write(const fs::path& path, const Checkpoint& checkpoint, std::span<const StepMetrics> history, Index filed) {
   NamedTensors tensors{{"rng", tensor(std::vector<Index>(checkpoint.rng.begin(), checkpoint.rng.end()))},
                        {"history", table_of(history.subspan(std::max<Index>(0, filed - 1)))}};
+  std::map<std::string, std::vector<double>> scores;
+  for (double step = 1; const StepMetrics& metrics : history) {
+    for (const auto& [name, value] : metrics.scores) scores[name].insert(scores[name].end(), {step, value});
+    ++step;
+  }
+  for (const auto& [name, rows] : scores) tensors["scores/" + name] = tensor(rows, Shape{std::ssize(rows) / 2, 2});
   for (const auto& [name, x] : checkpoint.weights) tensors["weights/" + name] = x;
   for (const auto& [name, x] : checkpoint.optimizer) tensors["optimizer/" + name] = x;
   Metadata metadata = checkpoint.settings;
@@ -102,6 +108,14 @@ Checkpoint load_checkpoint(const std::filesystem::path& path) {
   }
   for (auto row = values.begin(); row != values.end(); row += history_columns) {
     checkpoint.history.push_back({row[0], row[1], row[2], row[3] != 0 ? std::optional(row[4]) : std::nullopt});
+  }
+  for (const auto& [name, table] : under("scores", file.tensors)) {
+    const std::vector<double> rows = table.to_vector();
+    for (std::size_t i = 0; i + 1 < rows.size(); i += 2) {
+      require(rows[i] >= 1 && rows[i] <= static_cast<double>(step), "{} is damaged: its {} is of no step",
+              path.string(), name);
+      checkpoint.history[static_cast<Index>(rows[i]) - 1].scores[name] = rows[i + 1];
+    }
   }
   checkpoint.settings = std::move(file.metadata);
   std::erase_if(checkpoint.settings, [](const auto& entry) {

@@ -5,12 +5,20 @@
 
 namespace pairgrad {
 
+/// A model's figures of merit by name: `Validation{{"loss", a}, {"f1", b}}`. A lone number has the empty name.
+struct Validation : std::map<std::string, double> {
+  using map::map;
+  Validation(std::map<std::string, double> named) : map(std::move(named)) {}
+  Validation(double value) { emplace("", value); }
+};
+
 /// One row of a run's metrics.
 struct StepMetrics {
   double loss;
   double learning_rate;
   double gradient_norm;
-  std::optional<double> validation{};
+  std::optional<double> validation{};      ///< A lone number
+  std::map<std::string, double> scores{};  ///< Or the named ones
 };
 
 /// Everything that a run needs to go on to the same bits.

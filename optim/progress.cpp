@@ -24,8 +24,12 @@ void Progress::show(std::span<const StepMetrics> history) {
   double loss = 0;
   for (const StepMetrics& metrics : recent) loss += metrics.loss / static_cast<double>(recent.size());
   std::string line = fmt::format("step {}/{}  loss {:.4g}", step, steps_, loss);
-  const auto validated = std::find_if(history.rbegin(), history.rend(), [](auto& row) { return row.validation; });
-  if (validated != history.rend()) line += fmt::format("  validation {:.4g}", *validated->validation);
+  const auto validated =
+      std::find_if(history.rbegin(), history.rend(), [](auto& row) { return row.validation || !row.scores.empty(); });
+  if (validated != history.rend()) {
+    line += validated->validation ? fmt::format("  validation {:.4g}", *validated->validation) : "  validation";
+    for (const auto& [name, value] : validated->scores) line += fmt::format(" {} {:.4g}", name, value);
+  }
   const double per_step =
       std::chrono::duration<double>(time - started_).count() / static_cast<double>(step - first_step_);
   const auto left = static_cast<Index>(std::min(per_step * static_cast<double>(steps_ - step), 1e15));

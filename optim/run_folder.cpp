@@ -7,9 +7,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string csv_row(Index step, const StepMetrics& metrics) {
-  return fmt::format("{},{:.9g},{:.9g},{:.9g},{}\n", step, metrics.loss, metrics.learning_rate, metrics.gradient_norm,
-                     metrics.validation ? fmt::format("{:.9g}", *metrics.validation) : "");
+std::string csv_cell(const std::string& text) {
+  if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
+  std::string quoted = "\"";
+  for (const char c : text) quoted.append(c == '"' ? 2 : 1, c);
+  return quoted + '"';
 }
 
 }  // namespace
@@ -26,7 +28,7 @@ RunFolder::RunFolder(fs::path path, ExistingRun existing) : path_(std::move(path
     require(errno != EWOULDBLOCK, "another process is training in {}", path_.string());
     fail("cannot lock {}: {}", path_.string(), std::generic_category().message(errno));
   }
-  for (const char* name : {checkpoint_name, weights_name, metrics_name}) {
+  for (const char* name : {checkpoint_name, weights_name, best_name, metrics_name}) {
     require(existing != ExistingRun::refuse || !fs::exists(path_ / name),
             "{} already holds a run; ask to resume or overwrite it, or choose another folder", path_.string());
   }
@@ -35,17 +37,35 @@ RunFolder::RunFolder(fs::path path, ExistingRun existing) : path_(std::move(path
   }
 }
 
+std::string RunFolder::csv_row(Index step, const StepMetrics& metrics) const {
+  std::string row =
+      fmt::format("{},{:.9g},{:.9g},{:.9g},", step, metrics.loss, metrics.learning_rate, metrics.gradient_norm);
+  if (metrics.validation) row += fmt::format("{:.9g}", *metrics.validation);
+  for (const std::string& name : score_names_) {
+    row += metrics.scores.contains(name) ? fmt::format(",{:.9g}", metrics.scores.at(name)) : ",";
+  }
+  return row + '\n';
+}
+
 void RunFolder::restart_metrics(const std::vector<StepMetrics>& history) {
-  std::string text = "step,loss,learning_rate,gradient_norm,validation\n";
+  for (const StepMetrics& metrics : history) {
+    for (const auto& [name, value] : metrics.scores) score_names_.insert(name);
+  }
+  std::string text = "step,loss,learning_rate,gradient_norm,validation";
+  for (const std::string& name : score_names_) text += ',' + csv_cell("validation_" + name);
+  text += '\n';
   for (Index step = 0; const StepMetrics& metrics : history) text += csv_row(++step, metrics);
   replace_file(path_ / metrics_name, text);
   metrics_ = concerning("cannot write " + (path_ / metrics_name).string(),
                         [&] { return open_file(path_ / metrics_name, "ae"); });
 }
 
-void RunFolder::append_metrics(Index step, const StepMetrics& metrics) {
+void RunFolder::append_metrics(const std::vector<StepMetrics>& history) {
+  for (const auto& [name, value] : history.back().scores) {
+    if (!score_names_.contains(name)) return restart_metrics(history);
+  }
   concerning("cannot write " + (path_ / metrics_name).string(), [&] {
-    write_bytes(metrics_, csv_row(step, metrics));
+    write_bytes(metrics_, csv_row(std::ssize(history), history.back()));
     require_system(std::fflush(metrics_.get()) == 0);
   });
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "pairgrad/framework/io/files.hpp"
 #include "pairgrad/optim/checkpoint.hpp"
 
@@ -13,6 +15,7 @@ class RunFolder {
  public:
   static constexpr const char* checkpoint_name = "checkpoint.safetensors";
   static constexpr const char* weights_name = "weights.safetensors";
+  static constexpr const char* best_name = "best.safetensors";
   static constexpr const char* metrics_name = "metrics.csv";
 
   /// Makes the folder if need be. Throws if it is in use, cannot be written, or does not suit `existing`.
@@ -20,10 +23,14 @@ class RunFolder {
 
   /// Writes the metrics file anew from a checkpoint's history, which drops the rows of steps that will be repeated.
   void restart_metrics(const std::vector<StepMetrics>& history);
-  void append_metrics(Index step, const StepMetrics& metrics);
+  /// Adds the last step's row.
+  void append_metrics(const std::vector<StepMetrics>& history);
 
  private:
+  std::string csv_row(Index step, const StepMetrics& metrics) const;
+
   std::filesystem::path path_;
+  std::set<std::string> score_names_;
   File lock_{nullptr, std::fclose};
   File metrics_{nullptr, std::fclose};
 };

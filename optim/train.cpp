@@ -48,17 +48,20 @@ class Run {
       restore(load_checkpoint(checkpoint_path()));
     } else {
       require_progress(optimizer_.steps(), options.steps);
-      std::filesystem::remove(options.out /
-                              RunFolder::weights_name);  // An overwritten run's must not pass for this one's.
-      save(true);                                        // From here on, a run that is killed can be resumed.
+      // An overwritten run's must not pass for this one's.
+      for (const char* name : {RunFolder::weights_name, RunFolder::best_name})
+        std::filesystem::remove(options.out / name);
+      save(true);  // From here on, a run that is killed can be resumed.
     }
+    if (options.keep_best) best_.emplace(options.out / RunFolder::best_name, *options.keep_best);
     folder_.restart_metrics(history_);
   }
 
   Index step() const { return std::ssize(history_); }
   const std::vector<StepMetrics>& history() const { return history_; }
 
-  void take_step(const LossFunction& loss) {
+  // Returns whether the program wants the run to go on.
+  bool take_step(const LossFunction& loss) {
     Rng after_last_step = rng_;
     try {
       const Gradients gradients = mean_gradients(loss);
@@ -67,8 +70,11 @@ class Run {
       after_last_step = rng_;
       const bool validates = step() % options_.validate_every == 0 || step() == options_.steps;
       const NoGrad paused;
-      if (options_.validate && validates) history_.back().validation = options_.validate();
-      folder_.append_metrics(step(), history_.back());
+      if (options_.validate && validates) validate();
+      folder_.append_metrics(history_);
+      TrainState state{step(), history_};
+      if (options_.after_step) options_.after_step(state);
+      return !state.stop;
     } catch (...) {
       rng_ = after_last_step;
       save(true);  // A failed step changes nothing, so the work so far is kept.
@@ -99,6 +105,13 @@ class Run {
 
  private:
   std::filesystem::path checkpoint_path() const { return options_.out / RunFolder::checkpoint_name; }
+
+  void validate() {
+    const Validation numbers = options_.validate();
+    history_.back().scores = numbers;
+    if (const auto lone = history_.back().scores.extract("")) history_.back().validation = lone.mapped();
+    if (best_) best_->consider(model_, step(), numbers, options_.settings);
+  }
 
   Gradients mean_gradients(const LossFunction& loss_of) {
     std::optional<OtherRngRefusal> refusal;
@@ -223,6 +236,7 @@ class Run {
   RunFolder folder_;
   Rng rng_;
   std::vector<StepMetrics> history_;
+  std::optional<BestWeights> best_;
   std::string frozen_at_start_ = frozen_paths(model_);  // The loss function may change them as the run goes.
   Index schedule_from_ = 0;                             // The first step that today's schedule is known to have set
   Index filed_ = 0;
@@ -240,6 +254,7 @@ std::vector<StepMetrics> train(const MutableMembers& model, Optimizer& optimizer
                                     {"validate_every", options.validate_every}}) {
     require(value > 0, "train: {} must be positive, but is {}", name, value);
   }
+  require(options.validate || !options.keep_best, "train: keep_best needs a validate function");
   for (const auto& [path, parameter] : optimizer.parameters()) {
     const auto is_it = [identity = parameter.identity()](const Member& member) {
       return member.parameter && member.parameter->identity() == identity;
@@ -251,16 +266,17 @@ std::vector<StepMetrics> train(const MutableMembers& model, Optimizer& optimizer
   }
   const StopSignals signals;
   Run run(model, optimizer, options);
+  bool goes_on = true;
   {
     Progress progress(run.step(), options.steps);
-    while (run.step() < options.steps && !StopSignals::arrived()) {
-      run.take_step(loss);
+    while (goes_on && run.step() < options.steps && !StopSignals::arrived()) {
+      goes_on = run.take_step(loss);
       if (run.step() % options.checkpoint_every == 0 && run.step() < options.steps) run.save(false);
       if (options.show_progress) progress.show(run.history());
     }
   }
   run.save(true);
-  if (run.step() < options.steps) {
+  if (goes_on && run.step() < options.steps) {
     std::cerr << fmt::format("stopped after step {} and saved in {}; resume to go on\n", run.step(),
                              options.out.string());
   }

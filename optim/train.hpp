@@ -1,5 +1,6 @@
 #pragma once
 
+#include "pairgrad/optim/best_weights.hpp"
 #include "pairgrad/optim/optimizer.hpp"
 #include "pairgrad/optim/run_folder.hpp"
 
@@ -16,13 +17,20 @@ struct Loss : Tensor {
 /// function depends only on these two and on the model.
 using LossFunction = std::function<Loss(Index batch, Rng& rng)>;
 
+/// What `after_step` is shown.
+struct TrainState {
+  Index step;                               ///< How many have been taken
+  const std::vector<StepMetrics>& history;  ///< Of all those, also from before a resumption
+  bool stop = false;                        ///< Set it to save and return.
+};
+
 struct TrainOptions {
   std::filesystem::path out{};  ///< The folder for the checkpoint, the weights and the metrics
   ExistingRun existing = ExistingRun::refuse;
   Index steps = 1000;
   Index accumulate = 1;  ///< How many batches' gradients are averaged for each step
   Index checkpoint_every = 100;
-  std::function<double()> validate{};  ///< Any figure of merit, computed without a tape; also after the last step
+  std::function<Validation()> validate{};  ///< A number or several, computed without a tape; also after the last step
   Index validate_every = 100;
   std::uint64_t seed = 0;
   Metadata settings{};  ///< Your own options. They are saved with the weights, and must be the same to resume.
@@ -30,6 +38,8 @@ struct TrainOptions {
   bool show_progress = true;
   /// Resume even with another schedule, with other parameters frozen, or with a loss that draws from another Rng.
   bool allow_changes = false;
+  std::optional<Best> keep_best{};  ///< `lowest()` or `highest("f1")`: also keep the weights that validated best
+  std::function<void(TrainState&)> after_step{};
 };
 
 /// Trains `model`, and returns the metrics of every step of the run. On SIGINT or SIGTERM it finishes the step, saves,

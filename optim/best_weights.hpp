@@ -1,0 +1,32 @@
+#pragma once
+
+#include "pairgrad/framework/module.hpp"
+#include "pairgrad/optim/checkpoint.hpp"
+
+namespace pairgrad {
+
+/// Which validation number makes weights the best.
+struct Best {
+  std::string name;  ///< Empty for a lone number
+  bool is_highest;
+};
+
+inline Best lowest(std::string name = "") { return {std::move(name), false}; }
+inline Best highest(std::string name = "") { return {std::move(name), true}; }
+
+/// A file of the best weights so far. It holds its own score, so a run that is resumed need only beat that.
+class BestWeights {
+ public:
+  BestWeights(std::filesystem::path path, Best best);
+  /// Saves the model if it beats the file. A NaN never does.
+  void consider(const Members& model, Index step, const Validation& validation, Metadata metadata);
+
+ private:
+  std::string criterion() const { return (best_.is_highest ? "highest " : "lowest ") + best_.name; }
+
+  std::filesystem::path path_;
+  Best best_;
+  std::optional<double> score_;
+};
+
+}  // namespace pairgrad
