@@ -52,6 +52,21 @@ std::pair<Layer, double> make_layer(const Settings& settings, pg::Rng& rng) {
   if (settings.module == "recomputed_stack") {
     return {random(pg::PairStack({settings.blocks, {c}, true}, rng)), static_cast<double>(settings.blocks) * block};
   }
+  if (settings.module == "conv2d") {
+    return {
+        [conv = random(pg::Conv2d(c, c, 3, rng))](const pg::Tensor& x, const pg::Tensor& /*mask*/) { return conv(x); },
+        9 * projection};
+  }
+  if (settings.module == "pairformer_block") {
+    // The single track, three times as wide, reaches the loss by being added to the pair.
+    const auto layer = [former = random(pg::PairformerBlock({.channels = c, .single_channels = 3 * c}, rng)),
+                        single = pg::Parameter(pg::randn({settings.n, 3 * c}, rng))](const pg::Tensor& x,
+                                                                                     const pg::Tensor& mask) {
+      const auto [s, z] = former(single, x, {}, mask);
+      return z + pg::slice(s, -1, 0, x.shape()[-1]);
+    };
+    return {layer, block + 4 * projection};
+  }
   return {[attention = random(pg::GatedAttention({c}, rng))](const pg::Tensor& x, const pg::Tensor& mask) {
             return attention(x, {.key_mask = mask});
           },
@@ -183,8 +198,8 @@ int main(int argc, char** argv) try {
   const CLI::Range size(1, 1 << 16);
   app.add_option("module", settings.module)
       ->required()
-      ->check(CLI::IsMember(
-          {"triangle_multiplication", "gated_attention", "triangle_attention", "pair_block", "recomputed_stack"}));
+      ->check(CLI::IsMember({"triangle_multiplication", "gated_attention", "triangle_attention", "pair_block",
+                             "recomputed_stack", "pairformer_block", "conv2d"}));
   app.add_option("N", settings.n)->required()->check(size);
   app.add_option("C", settings.c)->required()->check(size);
   app.add_flag("--forward", settings.forward, "Time the forward pass alone, with no tape");

@@ -18,10 +18,10 @@ Tensor GatedAttention::operator()(const Input& query, const Tensor& memory, cons
   source = with_tame_padding(source, checked_key_mask(name, options.key_mask, keys, DType::boolean));
   const Tensor x = attends_to_itself ? source : Tensor(query);
 
-  const auto heads_first = [](const Input& rows, const Tensor& weights) {
-    return transpose(linear(rows, weights), -3, -2);
+  const auto heads_first = [](const Input& rows, const Tensor& weights, const Tensor& bias = {}) {
+    return transpose(linear(rows, weights, bias), -3, -2);
   };
-  const Tensor q = heads_first(x, query_w);
+  const Tensor q = heads_first(x, query_w, query_b);
   const Tensor k = heads_first(source, key_w);
   const Tensor v = heads_first(source, value_w);
   Tensor attended = transpose(attention(q, k, v, options), -3, -2);
@@ -36,18 +36,20 @@ GatedAttention::GatedAttention(const GatedAttentionOptions& options, Rng& rng) {
   const Shape values{options.heads, channels_per_head(name, "value_channels", options.value_channels, options.heads)};
   const Shape output{positive(name, "output_channels", options.output_channels)};
   query_w = initial_weights(query, keys, Init::glorot, rng);
+  if (options.query_bias) query_b = Parameter(zeros(keys));
   key_w = initial_weights(memory, keys, Init::glorot, rng);
   value_w = initial_weights(memory, values, Init::glorot, rng);
   if (options.gating) {
     gating_w = Parameter(zeros(query + values));
-    gating_b = Parameter(ones(values));
+    if (options.bias) gating_b = Parameter(ones(values));
   }
   output_w = initial_weights(values, output, final_init(options.zero_init, Init::glorot), rng);
-  output_b = Parameter(zeros(output));
+  if (options.bias) output_b = Parameter(zeros(output));
 }
 
 void GatedAttention::visit(Visitor& v) {
   v("query_w", query_w);
+  v("query_b", query_b);
   v("key_w", key_w);
   v("value_w", value_w);
   v("gating_w", gating_w);

@@ -15,13 +15,16 @@ struct GatedAttentionOptions {
   Index heads = 4;
   bool gating = true;
   bool zero_init = true;
+  bool bias = true;  ///< Of the gate and the output
+  bool query_bias = false;
 };
 
 /// The attention inside AlphaFold's algorithms 7, 8, 13 and 14.
 struct GatedAttention {
   Parameter query_w, key_w, value_w;  ///< [in, H, d]
+  Parameter query_b;                  ///< [H, d], or absent
   Parameter gating_w, gating_b;       ///< [in, H, d] and [H, d], or absent
-  Parameter output_w, output_b;       ///< [H, d, out] and [out]
+  Parameter output_w, output_b;       ///< [H, d, out] and [out], or absent
 
   GatedAttention(const GatedAttentionOptions& options, Rng& rng);
   void visit(Visitor& v);

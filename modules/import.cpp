@@ -99,6 +99,7 @@ void fill(const MutableMembers& module, const NamedTensors& stack, const LoadOpt
   for (auto& [path, value] : as_in_file.settings) {
     const Place place('/' + options.part + '/' + path);
     if (place.leaf == "/attention_first" && attention_first) value = fmt::to_string(*attention_first);
+    if (place.leaf == "/transpose_bias") value = "false";
     if (place.leaf == "/direction" || place.leaf == "/node") value = renamed(meanings, place.layer);
   }
   set_weights(module, weights, {.skip = options.skip}, settings_as_metadata(as_in_file));

@@ -22,8 +22,8 @@ void import_alphafold(const MutableMembers& module, const std::filesystem::path&
 void import_openfold(const MutableMembers& module, const std::filesystem::path& path,
                      const ImportOptions& options = {});
 
-/// Fills a Linear, a LayerNorm, an Embedding, or a module of them such as SelfAttention, from a PyTorch state dict
-/// that uses the same member names. A ModuleList fills a std::vector, and a MultiheadAttention a SelfAttention.
+/// Fills a Linear, a Conv, a LayerNorm, an Embedding, or a module of them such as SelfAttention, from a PyTorch state
+/// dict that uses the same member names. A ModuleList fills a std::vector, and a MultiheadAttention a SelfAttention.
 void import_pytorch(const MutableMembers& module, const std::filesystem::path& path, const ImportOptions& options = {});
 
 }  // namespace pairgrad

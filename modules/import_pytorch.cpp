@@ -86,8 +86,8 @@ void import_pytorch(const MutableMembers& module, const std::filesystem::path& p
       Tensor x = entry->second;
       if (x.defined() && third) x = chunk(x, 3)[*third];
       const bool is_out_by_in =
-          x.defined() && x.rank() == 2 && name != member.path && ('/' + member.path).ends_with("/weights");
-      found[member.path] = is_out_by_in ? transpose(x) : x;
+          x.defined() && x.rank() >= 2 && name != member.path && ('/' + member.path).ends_with("/weights");
+      found[member.path] = is_out_by_in ? permute(x, in_sequence(x.rank()).from(2) + Axes{1, 0}) : x;
       weights.erase(entry->first);
     }
   }

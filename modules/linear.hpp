@@ -12,9 +12,9 @@ struct LinearOptions {
   double initial_bias = 0;
 };
 
-/// A gate starts at sigmoid(1), mostly open.
-constexpr LinearOptions gate_options(bool zero_init = true) {
-  return {.init = final_init(zero_init), .initial_bias = 1};
+/// A gate starts at sigmoid(1), mostly open; without a bias, half open.
+constexpr LinearOptions gate_options(bool zero_init = true, bool bias = true) {
+  return {.init = final_init(zero_init), .bias = bias, .initial_bias = 1};
 }
 
 /// x [..., in] -> [..., out]

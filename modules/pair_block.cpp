@@ -4,7 +4,12 @@ namespace pairgrad {
 namespace {
 
 TriangleMultiplicationOptions multiplying(const PairBlockOptions& block, Direction direction) {
-  return {block.channels, block.hidden, direction, block.fused, block.zero_init};
+  return {block.channels, block.hidden, direction, block.fused, block.zero_init, block.bias};
+}
+
+TriangleAttentionOptions attending(const PairBlockOptions& block, Node node) {
+  const bool transposes = block.transpose_bias && node == Node::ending;
+  return {block.channels, block.heads, node, block.zero_init, block.bias, block.attention_hidden, transposes};
 }
 
 }  // namespace
@@ -19,18 +24,20 @@ Tensor PairBlock::operator()(const Input& input, const Tensor& mask, Rng* rng) c
   pair += row_dropout(starting(pair, mask), rng);
   pair += column_dropout(ending(pair, mask), rng);
   if (attention_first) multiply();
-  return pair + transition(pair);
+  if (!mask_transition || !mask.defined()) return pair + transition(pair);
+  return pair + unsqueeze(cast(mask.traced({}), DType::boolean), -1) * transition(pair);
 }
 
 PairBlock::PairBlock(const PairBlockOptions& options, Rng& rng)
     : outgoing(multiplying(options, Direction::outgoing), rng),
       incoming(multiplying(options, Direction::incoming), rng),
-      starting({options.channels, options.heads, Node::starting, options.zero_init}, rng),
-      ending({options.channels, options.heads, Node::ending, options.zero_init}, rng),
-      transition({options.channels, options.factor, options.zero_init}, rng),
+      starting(attending(options, Node::starting), rng),
+      ending(attending(options, Node::ending), rng),
+      transition({options.channels, options.factor, options.zero_init, options.bias, options.swiglu}, rng),
       row_dropout(options.dropout, {-3}),
       column_dropout(options.dropout, {-2}),
-      attention_first(options.attention_first) {}
+      attention_first(options.attention_first),
+      mask_transition(options.mask_transition) {}
 
 void PairBlock::visit(Visitor& v) {
   v("triangle_multiplication_outgoing", outgoing);
@@ -39,6 +46,7 @@ void PairBlock::visit(Visitor& v) {
   v("triangle_attention_ending_node", ending);
   v("pair_transition", transition);
   v.setting("attention_first", fmt::to_string(attention_first));
+  v.setting("mask_transition", fmt::to_string(mask_transition));
 }
 
 }  // namespace pairgrad

@@ -16,6 +16,11 @@ struct PairBlockOptions {
   double dropout = 0.25;
   bool zero_init = true;
   bool attention_first = false;  ///< Before the multiplications, as in the template stack of AlphaFold's monomer models
+  bool bias = true;
+  bool swiglu = false;
+  Index attention_hidden = channels;  ///< Of the triangle attentions, over all heads
+  bool transpose_bias = false;        ///< Of the ending node, as in AlphaFold 3 and OpenFold3
+  bool mask_transition = false;  ///< The transition adds nothing where the mask is 0, as in OpenFold and OpenFold3.
 };
 
 /// The pair updates of one Evoformer block: lines 6 to 10 of AlphaFold's algorithm 6.
@@ -24,7 +29,7 @@ struct PairBlock {
   TriangleAttention starting, ending;
   Transition transition;
   Dropout row_dropout, column_dropout;
-  bool attention_first;
+  bool attention_first, mask_transition;
 
   PairBlock(const PairBlockOptions& options, Rng& rng);
   void visit(Visitor& v);

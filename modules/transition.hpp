@@ -9,6 +9,8 @@ struct TransitionOptions {
   Index channels = 0;
   Index factor = 4;  ///< How many times wider it is inside
   bool zero_init = true;
+  bool bias = true;
+  bool swiglu = false;  ///< In place of the ReLU, as in AlphaFold 3
 };
 
 /// AlphaFold's algorithm 15: x [..., channels] -> its update, in the same shape.
@@ -16,6 +18,7 @@ struct Transition {
   LayerNorm input_layer_norm;
   Linear transition1;
   Linear transition2;
+  std::optional<Linear> swiglu_gate;
 
   Transition(const TransitionOptions& options, Rng& rng);
   void visit(Visitor& v);

@@ -14,22 +14,32 @@ Tensor TriangleAttention::operator()(const Input& pair, const Tensor& mask) cons
   if (pair.size() == 0) return pair;
   const auto oriented = [&](const Tensor& x) { return options.node == Node::ending ? transpose(x, -3, -2) : x; };
   const Tensor x = query_norm(oriented(pair));
-  const Tensor bias = unsqueeze(einsum("...qkc,ch->...hqk", x, feat_2d_weights), -4);
+  const Tensor bias =
+      unsqueeze(einsum(options.transpose_bias ? "...kqc,ch->...hqk" : "...qkc,ch->...hqk", x, feat_2d_weights), -4);
   const Tensor keys = present.defined() ? unsqueeze(transpose(oriented(present)), -2) : present;
   return oriented(attention(x, {.bias = bias, .mask = keys}));
 }
 
 TriangleAttention::TriangleAttention(const TriangleAttentionOptions& chosen, Rng& rng)
     : options(chosen),
-      query_norm(options.heads * channels_per_head(name, "channels", options.channels, options.heads)),
-      feat_2d_weights(randn({options.channels, options.heads}, rng) / std::sqrt(options.channels)),
-      attention({.query_channels = options.channels, .heads = options.heads, .zero_init = options.zero_init}, rng) {}
+      query_norm(positive(name, "channels", options.channels)),
+      feat_2d_weights(randn({options.channels, positive(name, "heads", options.heads)}, rng) /
+                      std::sqrt(options.channels)),
+      attention({.query_channels = options.channels,
+                 .key_channels =
+                     options.heads * channels_per_head(name, options.hidden == options.channels ? "channels" : "hidden",
+                                                       options.hidden, options.heads),
+                 .heads = options.heads,
+                 .zero_init = options.zero_init,
+                 .bias = options.bias},
+                rng) {}
 
 void TriangleAttention::visit(Visitor& v) {
   v("query_norm", query_norm);
   v("feat_2d_weights", feat_2d_weights);
   v("attention", attention);
   v.setting("node", options.node == Node::starting ? "starting" : "ending");
+  v.setting("transpose_bias", fmt::to_string(options.transpose_bias));
 }
 
 }  // namespace pairgrad

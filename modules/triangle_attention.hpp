@@ -13,6 +13,9 @@ struct TriangleAttentionOptions {
   Index heads = 4;
   Node node = Node::starting;
   bool zero_init = true;
+  bool bias = true;             ///< Of the gate and the output
+  Index hidden = channels;      ///< The total over the heads
+  bool transpose_bias = false;  ///< Swap query and key in the logits' bias, as AlphaFold 3's ending node does.
 };
 
 /// AlphaFold's algorithms 13 and 14: pair [..., N, N, channels] and mask [..., N, N] -> the pair's update.

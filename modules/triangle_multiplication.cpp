@@ -24,12 +24,13 @@ TriangleMultiplication::TriangleMultiplication(const TriangleMultiplicationOptio
     : options(chosen),
       input_norm(positive(name, "channels", options.channels)),
       center_norm(positive(name, "hidden", options.hidden)),
-      output_projection(options.hidden, options.channels, rng, {.init = final_init(options.zero_init)}),
-      gating_linear(options.channels, options.channels, rng, gate_options(options.zero_init)) {
+      output_projection(options.hidden, options.channels, rng,
+                        {.init = final_init(options.zero_init), .bias = options.bias}),
+      gating_linear(options.channels, options.channels, rng, gate_options(options.zero_init, options.bias)) {
   const Index width = options.fused ? 2 * options.hidden : options.hidden;
   for (int side = 0; side < (options.fused ? 1 : 2); ++side) {
-    projections.emplace_back(options.channels, width, rng);
-    gates.emplace_back(options.channels, width, rng, gate_options(options.zero_init));
+    projections.emplace_back(options.channels, width, rng, LinearOptions{.bias = options.bias});
+    gates.emplace_back(options.channels, width, rng, gate_options(options.zero_init, options.bias));
   }
 }
 

@@ -14,6 +14,7 @@ struct TriangleMultiplicationOptions {
   Direction direction = Direction::outgoing;
   bool fused = false;  ///< Hold the left and right weights side by side, as AlphaFold-Multimer 2.3 does.
   bool zero_init = true;
+  bool bias = true;  ///< Of the six linear layers
 };
 
 /// AlphaFold's algorithms 11 and 12: pair [..., N, N, channels] and mask [..., N, N] -> the pair's update.

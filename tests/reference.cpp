@@ -1,8 +1,9 @@
-// Outputs and gradients from AlphaFold's own modules and from PyTorch. docs/gradients.md gives the files' layout.
+// Outputs and gradients from AlphaFold's, Boltz's and OpenFold3's own modules, and from PyTorch. docs/gradients.md
+// gives the files' layout.
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "tests/outer_product_mean.hpp"
+#include "tests/framework/operation_table.hpp"
 
 namespace {
 
@@ -11,6 +12,14 @@ using pg::NamedTensors;
 
 Tensor if_given(const NamedTensors& inputs, const std::string& name) {
   return inputs.contains(name) ? inputs.at(name) : Tensor{};
+}
+
+Tensor end_to_end(const auto& results) {
+  Tensors parts;
+  for (const Tensor& x : results) {
+    if (x.defined()) parts.push_back(pg::reshape(x, {-1}));
+  }
+  return pg::concatenate(parts);
 }
 
 struct Weightless {
@@ -30,6 +39,7 @@ void check_module(const NamedTensors& tensors, DType dtype, const Module& fresh,
   const Tensor output = call(module, inputs);
   CHECK(output.dtype() == dtype);
   CHECK(deviation(output, tensors.at("output")) <= tolerance_for(dtype));
+  if (pg::under("grad", tensors).empty() && !pg::is_tracked(output)) return;
 
   const pg::Gradients gradients = tape.backward(pg::sum(output * pg::cast(tensors.at("cotangent"), dtype)));
   NamedTensors found;
@@ -91,12 +101,25 @@ void check_case(const std::string& kind, Options& o, const NamedTensors& tensors
     check_module(tensors, dtype, module, [&](auto& m, auto& in) { return m(in.at(first), if_given(in, "mask")); });
   };
   const Index c = o.size("channels");
-  if (kind == "einsum") {
+  const auto check_operation = [&](const std::function<Tensor(const Tensors&)>& run) {
     check_module(tensors, dtype, Weightless{}, [&](auto& /*module*/, const NamedTensors& in) {
-      std::vector<Tensor> operands(in.size());
+      Tensors operands(in.size());
       for (std::size_t i = 0; i < in.size(); ++i) operands[i] = in.at(std::to_string(i));
-      return pg::einsum(o.get<std::string>("equation", ""), operands);
+      return run(operands);
     });
+  };
+  if (kind == "einsum") {
+    check_operation([&](const Tensors& x) { return pg::einsum(o.get<std::string>("equation", ""), x); });
+  } else if (kind == "operation") {
+    static const std::vector<Operation> table = operation_table();
+    const auto name = o.get<std::string>("row", "");
+    const auto row = std::find_if(table.begin(), table.end(), [&](const Operation& each) { return each.name == name; });
+    REQUIRE(row != table.end());
+    check_operation([&](const Tensors& x) { return pg::cast(row->run(x), dtype); });
+  } else if (kind == "svd") {
+    check_operation([](const Tensors& x) { return end_to_end(pg::svd(x[0])); });
+  } else if (kind == "eigh") {
+    check_operation([](const Tensors& x) { return end_to_end(pg::eigh(x[0] + pg::transpose(x[0]))); });
   } else if (kind == "TriangleMultiplication") {
     const auto direction =
         o.is_second("direction", "outgoing", "incoming") ? pg::Direction::incoming : pg::Direction::outgoing;
@@ -110,7 +133,25 @@ void check_case(const std::string& kind, Options& o, const NamedTensors& tensors
   } else if (kind == "SelfAttention") {
     check(pg::SelfAttention({c, o.size("heads", 4), o.get("gating", true), o.get("causal", false)}, rng), "x");
   } else if (kind == "OuterProductMean") {
-    check(OuterProductMean(c, o.size("hidden", c), o.size("output_channels"), rng), "msa");
+    check(pg::OuterProductMean(
+              {c, o.size("hidden", c), o.size("output_channels"), o.get("bias", true), o.get("divide_first", false)},
+              rng),
+          "msa");
+  } else if (kind == "PairformerStack") {
+    const pg::PairformerBlockOptions block{.channels = c,
+                                           .single_channels = o.size("single_channels"),
+                                           .single_heads = o.size("single_heads", 16),
+                                           .hidden = o.size("hidden", c),
+                                           .heads = o.size("heads", 4),
+                                           .factor = o.size("factor", 4),
+                                           .attention_hidden = o.size("attention_hidden", c),
+                                           .transpose_bias = o.get("transpose_bias", false),
+                                           .mask_transition = o.get("mask_transition", false)};
+    check_module(tensors, dtype, pg::PairformerStack({o.size("blocks", 1), block}, rng), [](auto& m, auto& in) {
+      const auto [single, pair] =
+          m(if_given(in, "single"), in.at("pair"), if_given(in, "mask"), if_given(in, "pair_mask"));
+      return end_to_end(std::array{single, pair});
+    });
   } else if (kind == "Transition") {
     check_module(tensors, dtype, pg::Transition({c, o.size("factor", 4)}, rng),
                  [](auto& m, auto& in) { return m(in.at("x")); });
@@ -170,6 +211,5 @@ TEST_CASE("every reference case agrees, in both float types and at uneven tile s
       ++count;
     }
   }
-  MESSAGE(count, " cases");
-  CHECK(count > 0);
+  CHECK((chosen ? count > 0 : count == 162));
 }

@@ -129,6 +129,7 @@ void Experiment::try_unchanged(std::vector<Tensor> inputs) {
 Tensor Experiment::run(const std::vector<Tensor>& inputs) {
   std::vector<Tensor> flat = function_(inputs);
   restore_rngs();
+  std::erase_if(flat, [](const Tensor& output) { return !output.defined(); });
   for (Tensor& output : flat) output = reshape(cast(output, DType::float64), {output.size()});
   return concatenate(flat);
 }

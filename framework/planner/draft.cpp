@@ -48,6 +48,12 @@ Index largest_size(const Node& node) {
   return size;
 }
 
+// How often a product uses each element of a factor.
+double uses_of(const Node& node, std::size_t factor) {
+  return static_cast<double>(node.tensor.size() * node.operation().depth) /
+         static_cast<double>(node.deferred().inputs[factor].size());
+}
+
 // How many separate matrix products each cell of a product would hold.
 Index uncut_batch(const Node& node, const std::string& cut) {
   const Labels& labels = node.step().labels;
@@ -69,6 +75,7 @@ class Growth {
   std::optional<Draft> grow(const std::string& cut) {
     for (std::size_t barred = barred_.size();; barred = barred_.size()) {
       draft_ = {};
+      most_size_ = std::numeric_limits<double>::infinity();
       if (!join(root_, cut, false, root_).empty()) return std::nullopt;
       while (!requests_.empty()) {
         const auto request = requests_.extract(std::prev(requests_.end()));
@@ -155,6 +162,15 @@ class Growth {
         return "it is better cut along its batch";
       }
     }
+    for (std::size_t i = 0; i < 2 && operation.depth > 0; ++i) {
+      if (carries_all(member.inputs[i])) continue;
+      double most_tiles = uses_of(node, i) / fewest_uses;
+      for (int axis = 0; axis < cells_.rank(); ++axis) {
+        if (member.inputs[i][axis] != absent) most_tiles *= static_cast<double>(cells_[axis]);
+      }
+      most_size_ =
+          std::min(most_size_, std::max(4.0 * static_cast<double>(largest), 8 * elements_per_tile * most_tiles));
+    }
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       if (node.inputs[i] == absent) continue;
       Request& request = requests_.try_emplace(node.inputs[i], Request{member.inputs[i], reader}).first->second;
@@ -167,13 +183,15 @@ class Growth {
   // A cell may outgrow the cache if it is one of very many, as a row of a pair is and a sample of a batch is not.
   bool fits(Index size) const {
     const Index cells = cells_.elements();
-    return size / cells <= (cells < 16 ? elements_per_tile / 2 : std::max(2 * elements_per_tile, 1024 * cells));
+    return static_cast<double>(size) <= most_size_ &&
+           size / cells <= (cells < 16 ? elements_per_tile / 2 : std::max(2 * elements_per_tile, 1024 * cells));
   }
 
   const Graph& graph_;
   int root_;
   Shape cells_;
   Draft draft_;
+  double most_size_ = 0;  // A small product forces few tiles, which would be too large for much larger results.
   std::map<int, Request> requests_;
   std::set<int> barred_;
 };
@@ -203,8 +221,7 @@ Tiles tiles_for(const Graph& graph, const Draft& draft, const Shape& cells, cons
   for (const auto& [number, member] : draft.members) {
     const Node& node = graph[number];
     for (std::size_t i = 0; i < 2 && node.operation().depth > 0; ++i) {
-      auto uses = static_cast<double>(node.tensor.size() * node.operation().depth) /
-                  static_cast<double>(node.deferred().inputs[i].size());
+      double uses = uses_of(node, i);
       for (int axis = 0; axis < cells.rank(); ++axis) {
         if (member.inputs[i][axis] == absent) uses *= static_cast<double>(tiles.extent[axis]) / cells[axis];
       }

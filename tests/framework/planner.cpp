@@ -1,4 +1,4 @@
-#include "tests/outer_product_mean.hpp"
+#include "tests/support.hpp"
 
 namespace {
 
@@ -86,7 +86,7 @@ TEST_CASE("logits and outer products are never held whole, even if they have nam
       CHECK_MESSAGE(peak_bytes([&] { plain_attention_pass(x, reads_first); }) < logits / 2, shape);
     }
   }
-  const OuterProductMean module(8, 16, 4, rng);
+  const pg::OuterProductMean module({8, 16, 4}, rng);
   const Tensor msa = pg::randn({8, 160, 8}, rng);
   const auto pass = [&] { gradient_of([&](auto& x) { return module(x, pg::ones({8, 160})); }, msa); };
   CHECK(peak_bytes(pass) < 160 * 160 * 16 * 16);

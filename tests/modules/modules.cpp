@@ -1,4 +1,4 @@
-#include "tests/outer_product_mean.hpp"
+#include "tests/support.hpp"
 
 namespace {
 
@@ -80,7 +80,8 @@ TEST_CASE("every module passes gradcheck, over 100 seeds" * doctest::test_suite(
       return gated(query, memory, {.bias = bias, .key_mask = mask});
     };
     CHECK(pg::gradcheck(options, attend, pair, 2 * pair, pg::randn(pair.shape().before(-3) + Shape{1, 2, 3, 3}, rng)));
-    CHECK(pg::gradcheck(options, OuterProductMean(c, 2, 3, rng), pair, mask));
+    CHECK(pg::gradcheck(options, pg::OuterProductMean({c, 2, 3, odd, other}, rng), pair, mask));
+    CHECK(pg::gradcheck(options, pg::Conv2d(c, 2, odd ? 3 : 2, rng, {.dilation = other ? 2 : 1}), pair, mask));
     const pg::PairBlockOptions block{.channels = c, .heads = 2, .factor = 2, .fused = other};
     CHECK(pg::gradcheck(options, pg::PairBlock(block, rng), pair, mask));
     CHECK(pg::gradcheck(options, pg::PairStack({seed % 10 < 2 ? 2 : 1, block, odd}, rng), pair, mask, &rng));
