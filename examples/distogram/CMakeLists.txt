@@ -14,7 +14,8 @@ else()
   target_include_directories(distogram-structure SYSTEM PRIVATE ${GEMMI_INCLUDE_DIR})
 endif()
 
-add_executable(pairgrad-distogram canvas.cpp commands.cpp dataset.cpp figure.cpp generate.cpp main.cpp model.cpp task.cpp training.cpp)
+add_executable(pairgrad-distogram canvas.cpp commands.cpp dataset.cpp figure.cpp generate.cpp main.cpp model.cpp task.cpp trace.cpp
+                                  training.cpp)
 target_link_libraries(pairgrad-distogram PRIVATE pairgrad::pairgrad distogram-structure CLI11::CLI11 PNG::PNG)
 foreach(target distogram-structure pairgrad-distogram)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)

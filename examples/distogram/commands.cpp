@@ -6,6 +6,7 @@
 
 #include "dataset.hpp"
 #include "figure.hpp"
+#include "trace.hpp"
 #include "training.hpp"
 
 namespace fs = std::filesystem;
@@ -13,7 +14,7 @@ namespace fs = std::filesystem;
 namespace {
 
 void require_free(const std::string& prefix, const fs::path& input, bool overwrite) {
-  for (const char* ending : {".npy", ".png"}) {
+  for (const char* ending : {".npy", ".png", ".pdb"}) {
     if (!fs::exists(prefix + ending)) continue;
     pg::require(!fs::equivalent(prefix + ending, input), "--out would overwrite the input {}; choose another prefix",
                 input.string());
@@ -38,12 +39,17 @@ pg::Tensor contact_map_in(const fs::path& file) {
   return arrays.at(squares[0]);
 }
 
-void write_prediction(const Model& model, const Example& example, const std::string& title, const std::string& prefix) {
+// For a contact map, the chain has only the name of its file.
+void write_prediction(const Model& model, const Example& example, const Chain& chain, const std::string& prefix) {
   fs::create_directories(fs::absolute(prefix).parent_path());
-  const pg::Tensor predicted = model.predict(example);
-  pg::save_array(prefix + ".npy", predicted);
-  draw_figure(prefix + ".png", title, example, predicted);
-  fmt::print("{0}: wrote {1}.npy and {1}.png\n", title, prefix);
+  const Prediction prediction = model.predict(example);
+  pg::save_array(prefix + ".npy", prediction.distances);
+  pg::Tensor trace = trace_of(prediction, example);
+  if (!chain.points.empty()) trace = superposed(trace, trace_of(chain));
+  pg::replace_file(prefix + ".pdb", as_pdb(trace, chain));
+  draw_figure(prefix + ".png", title_of(chain), example, prediction.distances);
+  fmt::print("{0}: wrote {1}.npy, {1}.pdb and {1}.png{2}\n", title_of(chain), prefix,
+             chain.points.empty() ? "" : fmt::format("; RMSD {:.3f} Å", rmsd(trace, trace_of(chain))));
 }
 
 // An ending for each chain's files that is safe in a path, and distinct even where the file system ignores case.
@@ -89,11 +95,12 @@ void evaluate(const fs::path& run, const Paths& inputs, bool as_json) {
   const Model model = load_model(run);
   Dataset dataset = load_dataset(inputs);
   drop_too_long(model.options, dataset);
-  const Scores scores = score(model, dataset.chains);
+  const Scores scores = score(model, dataset.chains, true);
   if (!as_json) return print_scores(scores, fmt::format("{} chain(s)", dataset.chains.size()));
-  fmt::print(R"({{"mae": {:.4f}, "mae_by_offset": {:.4f}, "mae_by_hops": {:.4f}, "chains": {}, "skipped": {}}})"
-             "\n",
-             scores.model, scores.by_offset, scores.by_hops, dataset.chains.size(), dataset.skipped);
+  fmt::print(
+      R"({{"mae": {:.4f}, "mae_by_offset": {:.4f}, "mae_by_hops": {:.4f}, "rmsd": {:.4f}, "chains": {}, "skipped": {}}})"
+      "\n",
+      scores.model, scores.by_offset, scores.by_hops, *scores.rmsd, dataset.chains.size(), dataset.skipped);
 }
 
 void predict(const fs::path& run, const fs::path& input, const fs::path& prefix, bool overwrite) {
@@ -107,7 +114,7 @@ void predict(const fs::path& run, const fs::path& input, const fs::path& prefix,
                    "split the map into domains, or train with lower --channels");
     const Example example = example_of(map);
     require_free(prefix.string(), input, overwrite);
-    return write_prediction(model, example, input.filename().string(), prefix.string());
+    return write_prediction(model, example, {input.filename().string(), "", {}, {}}, prefix.string());
   }
   const std::vector<Chain> chains = load_dataset({input}).chains;
   const std::vector<std::string> endings = endings_for(chains);
@@ -117,7 +124,7 @@ void predict(const fs::path& run, const fs::path& input, const fs::path& prefix,
     require_free(prefix.string() + endings[i], input, overwrite);
   }
   for (std::size_t i = 0; i < chains.size(); ++i) {
-    write_prediction(model, example_of(chains[i]), title_of(chains[i]), prefix.string() + endings[i]);
+    write_prediction(model, example_of(chains[i]), chains[i], prefix.string() + endings[i]);
   }
 }
 

@@ -7,7 +7,7 @@ using Paths = std::vector<std::filesystem::path>;
 
 void evaluate(const std::filesystem::path& run, const Paths& inputs, bool as_json);
 
-/// Writes PREFIX.npy and PREFIX.png; with several chains, each one's name is added to the prefix.
+/// Writes PREFIX.npy, PREFIX.pdb and PREFIX.png; with several chains, each one's name is added to the prefix.
 void predict(const std::filesystem::path& run, const std::filesystem::path& input, const std::filesystem::path& prefix,
              bool overwrite);
 

@@ -71,10 +71,10 @@ int run(int argc, char** argv) {
   eval->add_option("RUN", run, "The --out of a training run")->required();
   eval->add_option("FILE_OR_DIR", inputs, "Structures")->required();
   eval->add_flag("--json", as_json, "Print one line of JSON");
-  CLI::App* guess = app.add_subcommand("predict", "Write the predicted distances and their picture");
+  CLI::App* guess = app.add_subcommand("predict", "Write the predicted distances, a 3-D trace and a picture");
   guess->add_option("RUN", run, "The --out of a training run")->required();
   guess->add_option("FILE", input, "A structure, or an N x N contact map as .npy or .npz")->required();
-  guess->add_option("--out", prefix, "Writes PREFIX.npy and PREFIX.png")->required()->type_name("PREFIX");
+  guess->add_option("--out", prefix, "Writes PREFIX.npy, PREFIX.pdb and PREFIX.png")->required()->type_name("PREFIX");
   guess->add_flag("--overwrite", overwrite, "Replace those files if they are there");
   CLI::App* show = app.add_subcommand("inspect", "Print what is read from structures");
   show->add_option("FILE_OR_DIR", inputs, "Structures")->required();

@@ -1,5 +1,7 @@
 #include "model.hpp"
 
+#include "trace.hpp"
+
 Model::Model(const ModelOptions& chosen, pg::Rng& rng)
     : options(chosen),
       embed_offset(offset_classes, options.channels, rng),
@@ -33,9 +35,13 @@ pg::Tensor Model::logits(const Example& example) const {
   return half + pg::transpose(half, 0, 1);
 }
 
-pg::Tensor Model::predict(const Example& example) const {
-  const pg::Tensor expected = pg::matmul(pg::softmax(logits(example)), pg::arange(bins) + first_bin_centre);
-  return pg::where(example.offsets == most_offset, 0, expected);
+Prediction Model::predict(const Example& example) const {
+  const pg::NoGrad constants;
+  const pg::Tensor centres = pg::arange(bins) + first_bin_centre;
+  const pg::Tensor powers = pg::stack({centres, pg::square(centres)}, -1);
+  const pg::Tensor moments = pg::compute(pg::matmul(pg::softmax(logits(example)), powers));
+  const pg::Tensor mean = pg::select(moments, -1, 0);
+  return {pg::where(example.offsets == most_offset, 0, mean), pg::relu(pg::select(moments, -1, 1) - pg::square(mean))};
 }
 
 // The factors are measured peaks, in pair tensors, with a margin.
@@ -60,15 +66,20 @@ void require_memory(const ModelOptions& model, std::size_t residues, bool traini
               needed / (1 << 30), available / (1 << 30), advice);
 }
 
-Scores score(const Model& model, const std::vector<Chain>& chains) {
+Scores score(const Model& model, const std::vector<Chain>& chains, bool with_traces) {
   Scores mean;
+  std::vector<double> rmsds;
   const auto count = static_cast<double>(chains.size());
   for (const Chain& chain : chains) {
     const Example example = example_of(chain);
-    mean.model += error_of(model.predict(example), example) / count;
+    const Prediction prediction = model.predict(example);
+    if (with_traces) rmsds.push_back(rmsd(superposed(trace_of(prediction, example), trace_of(chain)), trace_of(chain)));
+    mean.model += error_of(prediction.distances, example) / count;
     mean.by_offset += error_of(pg::gather(model.baselines.by_offset, example.offsets), example) / count;
     mean.by_hops += error_of(pg::gather(model.baselines.by_hops, hops_of(example.contacts)), example) / count;
   }
+  std::sort(rmsds.begin(), rmsds.end());
+  if (with_traces) mean.rmsd = (rmsds[rmsds.size() / 2] + rmsds[(rmsds.size() - 1) / 2]) / 2;
   return mean;
 }
 
@@ -77,4 +88,5 @@ void print_scores(const Scores& scores, std::string_view on_what) {
       "Mean distance error on {}:\n  model                      {:.3f} Å\n  baseline by offset         {:.3f} Å\n"
       "  baseline by contact hops   {:.3f} Å\n",
       on_what, scores.model, scores.by_offset, scores.by_hops);
+  if (scores.rmsd) fmt::print("Median RMSD of the 3-D traces: {:.3f} Å\n", *scores.rmsd);
 }

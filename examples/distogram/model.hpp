@@ -10,6 +10,11 @@ struct ModelOptions {
   static constexpr pg::Index heads = 4;
 };
 
+/// The mean and the variance of each distance, [N, N].
+struct Prediction {
+  pg::Tensor distances, variances;
+};
+
 /// Embeds each pair's contact and offset, runs pair blocks, and gives a distribution over the distance bins.
 struct Model {
   ModelOptions options;
@@ -26,8 +31,7 @@ struct Model {
 
   /// [N, N, bins], symmetric
   pg::Tensor logits(const Example& example) const;
-  /// The expected distances, [N, N].
-  pg::Tensor predict(const Example& example) const;
+  Prediction predict(const Example& example) const;
 };
 
 /// About how many bytes the model needs on so many residues.
@@ -42,8 +46,9 @@ struct Scores {
   double model = 0;
   double by_offset = 0;
   double by_hops = 0;
+  std::optional<double> rmsd{};  ///< The median over the chains
 };
 
 /// Each chain needs a pair that is not in contact.
-Scores score(const Model& model, const std::vector<Chain>& chains);
+Scores score(const Model& model, const std::vector<Chain>& chains, bool with_traces = false);
 void print_scores(const Scores& scores, std::string_view on_what);

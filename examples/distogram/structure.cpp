@@ -159,6 +159,7 @@ Chain chain_of(const Run& residues, const std::string& file, const std::string& 
     const bool follows = !previous || are_bonded(*previous, residue);
     const std::int64_t step = follows ? 1 : std::max<std::int64_t>(2, residue.number() - previous->number());
     chain.points.push_back(residue.point());
+    chain.residues.push_back({residue.first->residue, residue.first->number, residue.has("CB") ? "CB" : "CA"});
     chain.positions.push_back(previous ? chain.positions.back() + step : 0);
     previous = &residue;
   }

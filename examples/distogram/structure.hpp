@@ -8,12 +8,18 @@
 
 using Point = std::array<double, 3>;
 
+/// As its file has it: "GLY", "100A", and the atom that gives its point.
+struct ResidueName {
+  std::string kind, number, atom;
+};
+
 /// One protein chain, with a point for each residue: its CB, or its CA if it has none.
 struct Chain {
   std::string file;
   std::string name;
   std::vector<Point> points;
   std::vector<std::int64_t> positions;  ///< In the sequence, counting the residues of gaps
+  std::vector<ResidueName> residues{};  ///< Empty unless it comes from a file
 };
 
 constexpr std::size_t most_residues = 10'000;

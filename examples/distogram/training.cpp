@@ -52,7 +52,7 @@ double quick_error(const Model& model, const std::vector<Chain>& chains) {
   double total = 0;
   for (const Chain& chain : few) {
     const Example example = example_of(chain, 0, 128);
-    total += error_of(model.predict(example), example);
+    total += error_of(model.predict(example).distances, example);
   }
   return total / static_cast<double>(few.size());
 }
@@ -117,7 +117,7 @@ bool run_training(const Training& training) {
   print_scores(score(model, split.held_out), fmt::format("{} {} chain(s)", split.held_out.size(),
                                                          training.validate.empty() ? "held-out" : "--validate"));
   const Example example = example_of(split.held_out[0]);
-  const pg::Tensor predicted = model.predict(example);
+  const pg::Tensor predicted = model.predict(example).distances;
   draw_figure(picture,
               fmt::format("{}, not trained on: error {:.2f} angstrom", title_of(split.held_out[0]),
                           error_of(predicted, example)),

@@ -345,6 +345,41 @@ TEST_CASE("eval scores an unfinished run's newest weights, and says that it is u
   CHECK(run(eval).out == newest.out);
 }
 
+TEST_CASE("the trace has the structure's names, lies on it, and is a right-handed helix even from a contact map") {
+  const Project project;
+  Words train = project.train("run", 150);
+  for (const char* option : {"--crop", "--checkpoint-every"})
+    *(std::find(train.begin(), train.end(), option) + 1) = "1000";
+  REQUIRE(run(train).status == 0);
+  const fs::path file = project / "data é/0.pdb";
+  const Outcome outcome = run({"predict", project / "run", file, "--out", project / "out"});
+  const auto points_in = [&](const char* name) {
+    std::istringstream lines(read_text(project / name));
+    std::vector<double> values;
+    for (std::string line; std::getline(lines, line) && line.starts_with("ATOM");) {
+      for (const int column : {30, 38, 46}) values.push_back(std::stod(line.substr(column, 8)));
+    }
+    return pg::tensor(values, Shape{16, 3});
+  };
+  const Tensor trace = points_in("out.pdb");
+  const Tensor target = points_in("data é/0.pdb");
+  const double rmsd = pg::norm(trace - target).item() / 4;
+  CHECK(rmsd < 1.5);
+  CHECK_MENTIONS(outcome.out, fmt::format("RMSD {:.3f}", rmsd).substr(0, 8));
+  CHECK(nlohmann::json::parse(run({"eval", project / "run", file, "--json"}).out)["rmsd"].get<double>() ==
+        doctest::Approx(rmsd).epsilon(2e-3));
+  CHECK(read_text(project / "out.pdb").starts_with(read_text(file).substr(0, 30)));
+
+  pg::save_array(project / "map.npy", pg::cdist(target, target) < 8);
+  REQUIRE(run({"predict", project / "run", project / "map.npy", "--out", project / "bare"}).status == 0);
+  const Tensor bonds = pg::slice(points_in("bare.pdb"), 0, 1) - pg::slice(points_in("bare.pdb"), 0, 0, -1);
+  CHECK(pg::min(pg::det(pg::stack({pg::slice(bonds, 0, 0, -2), pg::slice(bonds, 0, 1, -1), pg::slice(bonds, 0, 2)}, 1)))
+            .item() > 0);
+
+  check_refused(run({"predict", project / "run", file, "--out", project / "data é/0", "--overwrite"}),
+                "overwrite the input");
+}
+
 TEST_CASE("a full standard output is an error, and a chain too long for the memory is cropped or skipped by name") {
   const Project project;
   const auto in_shell = [](const char* script, const Words& words) {
