@@ -147,7 +147,7 @@ void check_case(const std::string& kind, Options& o, const NamedTensors& tensors
                                            .attention_hidden = o.size("attention_hidden", c),
                                            .transpose_bias = o.get("transpose_bias", false),
                                            .mask_transition = o.get("mask_transition", false)};
-    check_module(tensors, dtype, pg::PairformerStack({o.size("blocks", 1), block}, rng), [](auto& m, auto& in) {
+    check_module(tensors, dtype, pg::PairformerStack({o.size("blocks"), block}, rng), [](auto& m, auto& in) {
       const auto [single, pair] =
           m(if_given(in, "single"), in.at("pair"), if_given(in, "mask"), if_given(in, "pair_mask"));
       return end_to_end(std::array{single, pair});

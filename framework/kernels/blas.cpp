@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "pairgrad/framework/kernels/machine.hpp"
+#include "pairgrad/framework/kernels/routines.hpp"
 #include "pairgrad/framework/kernels/threads.hpp"
 
 // xtensor-blas's lower layer, which takes leading dimensions. Renamed so that user code shares no instantiation.
@@ -47,6 +48,19 @@ cxxblas::Transpose orientation(const Matrix<T>& x) {
 
 enum BlasBuild { serial, with_threads, with_openmp };
 
+// Not a serial build, which may not be thread-safe; no more callers than it may have buffers for; and no `ulimit -v`,
+// under which failing to map one would end the program.
+bool blas_is_safe() {
+  return openblas_get_parallel() != serial && threads() <= 32 &&
+         address_space_left() == std::numeric_limits<Index>::max();
+}
+
+template <class T>
+bool blas_accepts(const Matrix<T>& x) {
+  return (is_row_major(x) || is_row_major(x.transposed())) &&
+         std::max({x.rows, x.columns, x.row_stride, x.column_stride}) <= std::numeric_limits<int>::max();
+}
+
 // A build with OpenMP follows the calling thread's own count.
 template <class Function>
 Function* from_openmp(const char* name) {
@@ -78,30 +92,21 @@ OneBlasThread::~OneBlasThread() {
   }
 }
 
-bool blas_is_safe() {
-  return openblas_get_parallel() != serial && threads() <= 32 &&
-         address_space_left() == std::numeric_limits<Index>::max();
-}
-
 template <class T>
-bool blas_accepts(const Matrix<T>& x) {
-  return (is_row_major(x) || is_row_major(x.transposed())) &&
-         std::max({x.rows, x.columns, x.row_stride, x.column_stride}) <= std::numeric_limits<int>::max();
-}
-
-template <class T>
-void blas_multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, bool add) {
+bool multiply_by_blas(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, const Matrix<T>& start) {
+  if (!blas_accepts(a) || !blas_accepts(b) || !blas_accepts(out) || !blas_is_safe()) return false;
+  if (start.data && start.data != out.data) routines<T>().copy(start, out);
   const OneBlasThread scope;
   cxxblas::gemm<int>(cxxblas::RowMajor, orientation(a), orientation(b), static_cast<int>(a.rows),
                      static_cast<int>(b.columns), static_cast<int>(a.columns), T(1), static_cast<const T*>(a.data),
-                     leading_dimension(a), static_cast<const T*>(b.data), leading_dimension(b), T(add ? 1 : 0),
+                     leading_dimension(a), static_cast<const T*>(b.data), leading_dimension(b), T(start.data ? 1 : 0),
                      out.data, leading_dimension(out));
+  return true;
 }
 
-template bool blas_accepts(const Matrix<float>&);
-template bool blas_accepts(const Matrix<double>&);
-template void blas_multiply(const Matrix<float>&, const Matrix<float>&, const Matrix<float>&, bool);
-template void blas_multiply(const Matrix<double>&, const Matrix<double>&, const Matrix<double>&, bool);
+template bool multiply_by_blas(const Matrix<float>&, const Matrix<float>&, const Matrix<float>&, const Matrix<float>&);
+template bool multiply_by_blas(const Matrix<double>&, const Matrix<double>&, const Matrix<double>&,
+                               const Matrix<double>&);
 
 }  // namespace kernels
 }  // namespace pairgrad

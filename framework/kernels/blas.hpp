@@ -23,17 +23,9 @@ class OneBlasThread {
   int own_before_ = 1;
 };
 
-/// False for a serial OpenBLAS, which may not be thread-safe; for more callers than it may have buffers for; and under
-/// `ulimit -v`, where failing to map one would end the program.
-bool blas_is_safe();
-
-/// Whether BLAS can take the matrix: one stride is 1, the other clears it, and every size fits in its `int`.
+/// out = a b + start on the calling thread, unless BLAS cannot safely do that. Returns whether it did.
 template <class T>
-bool blas_accepts(const Matrix<T>& x);
-
-/// out = a b, or out += a b, on the calling thread.
-template <class T>
-void blas_multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, bool add);
+bool multiply_by_blas(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, const Matrix<T>& start);
 
 }  // namespace kernels
 }  // namespace pairgrad

@@ -26,10 +26,7 @@ void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, cons
   const Routines<T>& own = routines<T>();
   const bool is_large = std::min({a.rows, a.columns, b.columns}) >= 64 &&
                         static_cast<double>(a.rows * a.columns) * static_cast<double>(b.columns) >= 3e7;
-  if (is_large && blas_accepts(a) && blas_accepts(b) && blas_accepts(out) && blas_is_safe()) {
-    if (start.data && start.data != out.data) own.copy(start, out);
-    return blas_multiply(a, b, out, start.data != nullptr);
-  }
+  if (is_large && multiply_by_blas(a, b, out, start)) return;
   if (out.columns < 16 && out.rows >= 32 && a.row_stride == 1 && a.columns >= 32 && !start.data) {
     // So few columns leave the registers half empty, while the transposed product can read `a` in place.
     const Array memory = empty({out.columns, out.rows}, dtype_of<T>);

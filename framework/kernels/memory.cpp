@@ -1,5 +1,7 @@
 #include "pairgrad/framework/kernels/memory.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -113,6 +115,8 @@ class SharedPool {
     peak_in_use_ = held_;
   }
 
+  std::mutex& mutex() { return mutex_; }
+
   std::size_t held() {
     const std::lock_guard lock(mutex_);
     return held_;
@@ -166,6 +170,9 @@ class SharedPool {
 
 SharedPool& shared_pool() {
   static SharedPool& pool = *new SharedPool;  // Never destroyed: static tensors may be freed after it would be.
+  // Another thread may hold the lock at a fork, and would never release it in the child.
+  const auto unlock = [] { pool.mutex().unlock(); };
+  [[maybe_unused]] static const int on_fork = pthread_atfork([] { pool.mutex().lock(); }, unlock, unlock);
   return pool;
 }
 

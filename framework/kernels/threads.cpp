@@ -1,5 +1,7 @@
 #include "pairgrad/framework/kernels/threads.hpp"
 
+#include <pthread.h>
+
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
@@ -129,6 +131,13 @@ class Workers {
   Signal offered_;
 };
 
+// Never destroyed: its threads sleep until the process ends. A forked child has none of them, and starts its own.
+Workers& workers() {
+  static Workers* current = new Workers;
+  [[maybe_unused]] static const int on_fork = pthread_atfork(nullptr, nullptr, [] { current = new Workers; });
+  return *current;
+}
+
 }  // namespace
 
 Rehearsal::Rehearsal() : outer_(std::exchange(rehearsal, this)) {}
@@ -149,10 +158,9 @@ void kernels::parallel_for(Index count, const std::function<void(Index)>& task) 
     for (Index i = 0; i < count; ++i) task(i);
     return;
   }
-  static Workers& workers = *new Workers;  // Never destroyed: its threads sleep until the process ends.
   const auto job = std::make_shared<Job>(count, task);
   const auto start = std::chrono::steady_clock::now();
-  if (!rehearsal) workers.offer(job);
+  if (!rehearsal) workers().offer(job);
   job->work(0);
   job->finish();
   if (rehearsal)

@@ -81,7 +81,8 @@ def multiplication(p, name, is_boltz):
     for side, value, gate in zip(("right", "left") if name.endswith("_in") else ("left", "right"), values, gates):
         result |= {f"{side}_projection/weights": value, f"{side}_gate/weights": gate}
     stem = f"{name}.norm" if is_boltz else f"{name}.layer_norm"
-    return result | under("layer_norm_input", norm(p, f"{stem}_in")) | under("center_layer_norm", norm(p, f"{stem}_out"))
+    result |= under("layer_norm_input", norm(p, f"{stem}_in"))
+    return result | under("center_layer_norm", norm(p, f"{stem}_out"))
 
 
 def block(p, start, is_boltz):
@@ -130,7 +131,9 @@ def add_pairformers():
     add_case("boltz", kind, both | {"blocks": 2}, inputs(), module, module, stack("layers.{}.", 2, True))
     module = boltz.PairformerNoSeqLayer(4, pairwise_head_width=3, pairwise_num_heads=2)
     given = {key: x for key, x in inputs().items() if key.startswith("pair")}
-    add_case("boltz_no_single", kind, pair_only, given, lambda *x: (module(*x),), module, stack("", 1, True))
+    add_case(
+        "boltz_no_single", kind, pair_only | {"blocks": 1}, given, lambda *x: (module(*x),), module, stack("", 1, True)
+    )
     module = of3.PairFormerStack(6, 4, 2, 3, 5, 3, 2, 2, "swiglu", 2, 0.25, False, None, 1e9)
     options = both | {"blocks": 2, "hidden": 5, "factor": 2, "transpose_bias": True, "mask_transition": True}
     add_case("openfold3", kind, options, inputs(), module, module, stack("blocks.{}.", 2, False))
@@ -204,7 +207,7 @@ def add_operations():
         ("take_along_dim", [cube], lambda x: x.take_along_dim(picks, 1)),
         ("scatter_add", [(3, 4), (2, 3)], lambda x, source: x.scatter_add(0, rows, source)),
         ("bucketize", [cube], lambda x: torch.bucketize(x.detach().floor(), torch.tensor([-1, 0, 0, 0.5]))),
-        ("bucketize right", [cube], lambda x: torch.bucketize(x.detach().floor(), torch.tensor([-1, 0, 0]), right=True)),
+        ("bucketize right", [cube], lambda x: torch.bucketize(x.floor(), torch.tensor([-1, 0, 0]), right=True)),
         ("linspace", [(7,)], lambda x: torch.linspace(-1, 2.5, 7, dtype=torch.float64)),
         ("eye", [(3, 5)], lambda x: torch.eye(3, 5)),
         ("soft cross_entropy", [(7, 5), (7, 5)], lambda x, t: F.cross_entropy(x, t.softmax(1), reduction="none")

@@ -36,10 +36,9 @@ TEST_CASE("products are right at every edge of the register tiles, and where BLA
 TEST_CASE("BLAS gets no size or stride that its int cannot hold") {
   using Matrix = pg::kernels::Matrix<float>;
   constexpr Index huge = Index{1} << 31;
-  CHECK(pg::kernels::blas_accepts(Matrix{nullptr, huge - 1, 64, 64, 1}));
-  CHECK(!pg::kernels::blas_accepts(Matrix{nullptr, huge, 64, 64, 1}));
-  CHECK(!pg::kernels::blas_accepts(Matrix{nullptr, 64, 64, huge, 1}));
-  CHECK(!pg::kernels::blas_accepts(Matrix{nullptr, 64, 64, 0, 1}));
+  const Matrix fitting{nullptr, 64, 64, 64, 1};
+  for (const Matrix& a : {Matrix{nullptr, huge, 64, 64, 1}, {nullptr, 64, 64, huge, 1}, {nullptr, 64, 64, 0, 1}})
+    CHECK(!pg::kernels::multiply_by_blas(a, fitting, fitting, {}));
 }
 
 TEST_CASE("a layer's weights, packed once for all its tiles, give exact products both ways") {
