@@ -1,0 +1,33 @@
+# The library's target, without its dependencies.
+# Links give the build tree the <pairgrad/...> includes that an installation has.
+set(library_folders framework modules optim)
+set(library_headers pairgrad.hpp version.hpp)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/pairgrad)
+foreach(entry ${library_folders} ${library_headers})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/pairgrad/${entry} SYMBOLIC)
+endforeach()
+
+list(TRANSFORM library_folders APPEND /*.cpp OUTPUT_VARIABLE patterns)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+file(GLOB vector_sources CONFIGURE_DEPENDS framework/kernels/vector/*.cpp)
+list(REMOVE_ITEM sources ${vector_sources})
+if(SKBUILD_PROJECT_NAME STREQUAL "pairgrad")
+  list(FILTER sources EXCLUDE REGEX "${left_out}")
+endif()
+add_library(pairgrad STATIC ${sources})
+add_library(pairgrad::pairgrad ALIAS pairgrad)
+set_target_properties(pairgrad PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_features(pairgrad PUBLIC cxx_std_20)
+target_include_directories(pairgrad PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
+                                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+pairgrad_warn(pairgrad)
+pairgrad_tune(pairgrad)
+
+set(instruction_sets baseline)
+pairgrad_instruction_set(baseline)
+if(PAIRGRAD_WIDE_VECTORS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  list(APPEND instruction_sets avx2 avx512)
+  pairgrad_instruction_set(avx2 -mavx2 -mfma)
+  pairgrad_instruction_set(avx512 -mavx512f -mavx512cd -mavx512dq -mavx512bw -mavx512vl -mfma)
+  set_source_files_properties(framework/kernels/routines.cpp PROPERTIES COMPILE_DEFINITIONS PAIRGRAD_X86_SETS)
+endif()

@@ -1,0 +1,6 @@
+"""Fast pair modules on a CPU. The PyTorch layers, and `accelerate`, are in `pairgrad.torch`."""
+
+from ._core import instruction_set, release_cached_memory
+from ._core import version as __version__
+
+__all__ = ["__version__", "instruction_set", "release_cached_memory"]

@@ -1,0 +1,68 @@
+"""Python imports this as it starts under `pairgrad run`. It has each PyTorch model swapped at its first call."""
+
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import weakref
+from typing import Any
+
+
+def watch_calls(torch: Any) -> None:
+    call = torch.nn.Module.__call__
+    seen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+    busy = False  # The comparison calls modules too.
+
+    def swap(model: Any) -> None:
+        try:
+            from pairgrad.torch.swapping import swap_within
+        except ImportError as error:
+            torch.nn.Module.__call__ = call
+            print(f"pairgrad: {sys.executable} cannot import it: {error}", file=sys.stderr)
+            return
+        known = {name for name, module in model.named_modules() if id(module) in seen}
+        result = swap_within(model)
+        seen.update({id(module): module for module in model.modules()})
+        if (set(result.swapped) | set(result.left_alone)) - known:
+            print(result, file=sys.stderr)
+        if result.swapped:
+            with open(os.environ["PAIRGRAD_RUN_LOG"], "a") as log:
+                log.write("swapped\n")
+
+    def watched_call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        nonlocal busy
+        if not torch.compiler.is_compiling() and id(self) not in seen and not busy:
+            busy = True
+            try:
+                swap(self)
+            finally:
+                busy = False
+        return call(self, *args, **kwargs)
+
+    torch.nn.Module.__call__ = watched_call
+
+
+class AfterTorch:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name != "torch":
+            return None
+        others = (finder.find_spec(name, path) for finder in sys.meta_path if not isinstance(finder, AfterTorch))
+        spec: Any = next(filter(None, others), None)
+        if spec:
+            execute = spec.loader.exec_module
+
+            def execute_and_watch(module: Any) -> None:
+                execute(module)
+                watch_calls(module)
+
+            spec.loader.exec_module = execute_and_watch
+        return spec
+
+
+sys.meta_path.insert(0, AfterTorch())
+
+# This file hides any other of its name, which must still run.
+sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+hidden = importlib.machinery.PathFinder.find_spec("sitecustomize")
+if hidden and hidden.loader:
+    hidden.loader.exec_module(importlib.util.module_from_spec(hidden))

@@ -1,0 +1,158 @@
+"""A C++ module as a PyTorch operator with a gradient."""
+
+import ctypes
+import functools
+import itertools
+import json
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _core
+
+Option = bool | int | float | str
+_SHARED = "str spec, Tensor[] given, bool[] present, bool[] wanted, Tensor? seed"
+torch.library.define("pairgrad::forward", f"({_SHARED}) -> Tensor[]")
+torch.library.define("pairgrad::backward", f"({_SHARED}, Tensor ticket, Tensor[] cotangents) -> Tensor[]")
+
+
+def spec_of(kind: str, options: Mapping[str, Option]) -> str:
+    """A module and its options as text, which an operator can take and a pickle can hold."""
+    return json.dumps([kind, options], sort_keys=True)
+
+
+class Blueprint:
+    """What a spec stands for: the module's formula, and the paths and shapes of its weights, in order."""
+
+    def __init__(self, spec: str) -> None:
+        self.kind, self.options = json.loads(spec)
+        self.formula = _core.Formula(self.kind, self.options, 0)
+        self.shapes = {path: tuple(x.shape) for path, x in self.formula.take_weights()}
+
+    def check(self, weights: Mapping[str, Tensor]) -> None:
+        faults = [f"{path} is unexpected" for path in weights if path not in self.shapes]
+        for path, shape in self.shapes.items():
+            if path not in weights:
+                faults.append(f"{path} is missing")
+            elif tuple(weights[path].shape) != shape:
+                faults.append(f"{path} is {list(weights[path].shape)}, not {list(shape)}")
+        if faults:
+            more = f", and {len(faults) - 3} more" if len(faults) > 3 else ""
+            raise ValueError(f"the weights do not fit pairgrad's {self.kind}: {', '.join(faults[:3])}{more}")
+
+
+blueprint = functools.cache(Blueprint)
+
+
+def run(
+    spec: str,
+    inputs: Sequence[Tensor | None],
+    masks: Sequence[Tensor | None],
+    weights: Sequence[Tensor],
+    dropout: bool = False,
+) -> list[Tensor]:
+    """The module's outputs, in the first input's type. It computes in float64 if any value is, else in float32."""
+    values = [x for x in inputs if x is not None]
+    constants = [x.detach() for x in masks if x is not None]
+    if not values or not all(x.is_floating_point() for x in values):
+        raise TypeError(f"pairgrad takes float tensors, but got {[x.dtype for x in values]}")
+    given = [*values, *constants, *weights]
+    for x in given:
+        if x.device.type not in ("cpu", "meta"):
+            raise RuntimeError(f"pairgrad computes on the CPU, but a tensor is on {x.device}")
+    is_double = any(x.dtype == torch.float64 for x in [*values, *weights])
+    given = [x.to(torch.float64 if is_double else torch.float32) for x in given]
+    wanted = [x.requires_grad and torch.is_grad_enabled() for x in given]
+    present = [x is not None for x in [*inputs, *masks]]
+    seed = torch.randint(2**62, ()) if dropout else None
+    return [x.to(values[0].dtype) for x in torch.ops.pairgrad.forward(spec, given, present, wanted, seed)[:-1]]
+
+
+class _Ticket(bytearray):
+    """The memory of a saved tensor, which holds a number and keeps the pass of that number alive.
+
+    PyTorch thus frees a pass exactly when it would free a layer's activations, as under `torch.utils.checkpoint`.
+    """
+
+    recorded: _core.Pass | None = None
+    addresses: list[int]
+
+
+_tickets: weakref.WeakValueDictionary[int, _Ticket] = weakref.WeakValueDictionary()
+_numbers = itertools.count()
+_process = ctypes.CDLL(None)
+_OPENMP_SPINS = hasattr(_process, "kmp_set_blocktime") and hasattr(_process, "omp_pause_resource_all")
+
+
+def _take_cores() -> None:
+    _core.set_threads(torch.get_num_threads())
+    # The OpenMP threads of LLVM and Intel spin for 200 ms after an operation. A soft pause lets them sleep instead.
+    if _OPENMP_SPINS:
+        _process.omp_pause_resource_all(1)
+
+
+def _start(spec: str, given: list[Tensor], present: list[bool], wanted: list[bool], seed: Tensor | None) -> Any:
+    _take_cores()
+    recorded = _core.Pass()
+    tensors = [x.detach() for x in given]
+    return recorded, recorded.forward(
+        blueprint(spec).formula, tensors, present, wanted, seed if seed is None else int(seed)
+    )
+
+
+def _forward(spec: str, given: list[Tensor], present: list[bool], wanted: list[bool], seed: Tensor | None) -> Any:
+    recorded, outputs = _start(spec, given, present, wanted, seed)
+    number = next(_numbers)
+    ticket = _tickets[number] = _Ticket(8)
+    ticket.recorded, ticket.addresses = recorded, [x.data_ptr() for x in given]
+    return [*outputs, torch.frombuffer(ticket, dtype=torch.int64).fill_(number)]
+
+
+def _backward(spec: str, given: list[Tensor], *rest: Any) -> list[Tensor]:
+    present, wanted, seed, number, cotangents = rest
+    ticket = _tickets.pop(int(number), _Ticket())
+    recorded, ticket.recorded = ticket.recorded, None
+    # A pass is spent by its first backward, and is of no use if its inputs have moved.
+    if recorded is None or ticket.addresses != [x.data_ptr() for x in given]:
+        recorded = _start(spec, given, present, wanted, seed)[0]
+    _take_cores()
+    return recorded.backward([x.detach() for x in cotangents])
+
+
+def _forward_shapes(spec: str, given: list[Tensor], present: list[bool], *_: Any) -> list[Tensor]:
+    kind = json.loads(spec)[0]
+    shapes = [tuple(x.shape) for x in given[: 2 if kind.startswith("Pairformer") and present[0] else 1]]
+    if kind == "GatedAttention":
+        batch = torch.broadcast_shapes(given[0].shape[:-2], given[present[1]].shape[:-2])
+        shapes = [(*batch, given[0].shape[-2], given[-1].shape[-1])]
+    return [*(given[0].new_empty(shape) for shape in shapes), given[0].new_empty(1, dtype=torch.int64)]
+
+
+def _backward_shapes(spec: str, given: list[Tensor], present: list[bool], wanted: list[bool], *_: Any) -> list[Tensor]:
+    return [x.new_empty(x.shape) for x, is_wanted in zip(given, wanted) if is_wanted]
+
+
+def _save(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
+    ctx.spec, given, ctx.present, ctx.wanted, seed = inputs
+    ctx.save_for_backward(seed, output[-1], *given)
+
+
+def _gradients(ctx: Any, cotangents: list[Tensor]) -> Any:
+    seed, ticket, *given = ctx.saved_tensors
+    found = iter(torch.ops.pairgrad.backward(ctx.spec, given, ctx.present, ctx.wanted, seed, ticket, cotangents[:-1]))
+    return None, [next(found) if is_wanted else None for is_wanted in ctx.wanted], None, None, None
+
+
+def _refuse_second_derivative(*_: Any) -> None:
+    raise RuntimeError("pairgrad's layers have no second derivative; use the original layers for a gradient penalty")
+
+
+torch.library.impl("pairgrad::forward", "cpu", _forward)
+torch.library.impl("pairgrad::backward", "cpu", _backward)
+torch.library.register_fake("pairgrad::forward", _forward_shapes)
+torch.library.register_fake("pairgrad::backward", _backward_shapes)
+torch.library.register_autograd("pairgrad::forward", _gradients, setup_context=_save)
+torch.library.register_autograd("pairgrad::backward", _refuse_second_derivative)

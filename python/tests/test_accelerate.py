@@ -1,0 +1,109 @@
+import copy
+import inspect
+import pickle
+
+import pytest
+import support
+import torch
+from support import assert_close, inputs, randomized, unmasked, with_gradients
+
+from pairgrad.torch import accelerate, stand_in
+
+FAMILIES = {
+    "boltz": support.boltz,
+    "openfold3": support.openfold3,
+    "fused openfold3": lambda: support.openfold3(True, "relu"),
+    "protenix": support.protenix,
+    "esmfold": support.esmfold,
+}
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The specs of the modules that pairgrad has run."""
+    specs, run = [], stand_in.run
+    monkeypatch.setattr(stand_in, "run", lambda spec, *rest: specs.append(spec) or run(spec, *rest))
+    return specs
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_outputs_and_gradients_agree(family, calls):
+    model, call = FAMILIES[family]()
+    original, data = copy.deepcopy(randomized(model)), inputs()
+    parameters, state = list(model.parameters()), torch.get_rng_state()
+    result = accelerate(model)
+    assert len(result.swapped) == 6 and not result.left_alone and torch.equal(state, torch.get_rng_state())
+    assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
+    assert list(model.state_dict()) == list(original.state_dict())
+
+    for training in (True, False):
+        calls.clear()
+        torch.manual_seed(1)
+        found = with_gradients(model.train(training), call, data)
+        torch.manual_seed(1)
+        assert_close(found, with_gradients(original.train(training), call, data))
+        assert len(calls) == 6
+    for options in ({"chunk_size": 2}, {"chunk_size": 4, "inplace_safe": True}):
+        calls.clear()
+        with torch.inference_mode():
+            found, expected = (unmasked(call(m, *copy.deepcopy(data), **options), data) for m in (model, original))
+        assert_close(found, expected)
+        assert len(calls) == 6
+
+    result.undo()
+    assert [type(m) for m in model.modules()] == [type(m) for m in original.modules()]
+
+
+def test_a_swapped_model_can_be_inspected_copied_pickled_and_compiled(calls):
+    model, call = support.boltz()
+    signature = inspect.signature(model.tri_mul_in.forward)
+    data = inputs()
+    expected = with_gradients(randomized(model).eval(), call, data)
+    accelerate(model)
+    assert inspect.signature(model.tri_mul_in.forward) == signature
+    assert len(accelerate(model).swapped) == 6
+    twins = [copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
+    randomized(model)
+    for twin in twins:
+        calls.clear()
+        assert_close(with_gradients(twin, call, data), expected)
+        assert len(calls) == 6
+    calls.clear()
+    assert_close(with_gradients(torch.compile(twins[0], fullgraph=True, backend="aot_eager"), call, data), expected)
+    assert len(calls) == 6
+
+
+def test_a_module_that_differs_is_left_alone_with_the_reason():
+    model = support.boltz()[0]
+
+    class Transposed(type(model.tri_att_end)):
+        def forward(self, x, mask=None):
+            return super().forward(x, mask.mT)
+
+    model.tri_att_end.__class__ = Transposed
+    model.transition_z.silu = torch.nn.GELU()
+    model.tri_mul_in.norm_out.eps = 1e-6
+    model.tri_mul_out.p_out.register_forward_hook(lambda *_: None)
+    model.transition_s.extra = torch.nn.Linear(2, 2)
+    with pytest.warns(match="swapped 1 module"):
+        reasons = accelerate(model).left_alone
+    expected = {"tri_att_end": "differ", "transition_z": "differ", "tri_mul_in": "eps", "tri_mul_out": "hooks"}
+    assert all(part in reasons[name] for name, part in {**expected, "transition_s": "its parameters"}.items())
+
+
+def test_calls_that_pairgrad_would_get_wrong_go_to_the_original(calls):
+    model = randomized(support.esmfold(dropout=0.3)[0]).eval()
+    accelerate(model)
+    _, pair, _, mask = inputs()
+    calls.clear()
+    model.tri_mul_out(pair, mask / 2)
+    model.tri_mul_out(pair, mask.clone().requires_grad_())
+    model.mlp_pair.train()(pair)
+    model.tri_att_end.starting = True
+    model.tri_att_end(pair, mask)
+    model.tri_mul_in.linear_z = torch.nn.Sequential(model.tri_mul_in.linear_z, torch.nn.ReLU())
+    model.tri_mul_in(pair, mask)
+    assert model.tri_att_start.to("meta")(pair.to("meta"), mask.to("meta")).is_meta
+    assert not calls
+    model.mlp_pair.eval()(pair)
+    assert len(calls) == 1

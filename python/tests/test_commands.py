@@ -1,0 +1,149 @@
+import argparse
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy
+import pytest
+import safetensors.torch
+import support
+import torch
+from support import assert_close, inputs, randomized, unmasked
+
+import pairgrad.torch
+from pairgrad import cli
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def convert(tmp_path, monkeypatch, capsys):
+    """Gives the stack that the printed line builds, with the written weights; or the error."""
+
+    def run(source, *options):
+        out = tmp_path / "out.safetensors"
+        monkeypatch.setattr(sys, "argv", ["pairgrad", "convert", str(source), str(out), *options])
+        try:
+            cli.main()
+        except SystemExit:
+            return capsys.readouterr().err
+        stack = eval(capsys.readouterr().out.splitlines()[-1], {"pairgrad": pairgrad}).eval()
+        stack.load_weights(out)
+        out.unlink()
+        return stack
+
+    return run
+
+
+def weights_of(blocks, start):
+    return {f"{start}.{name}": x for name, x in torch.nn.ModuleList(blocks).state_dict().items()}
+
+
+def check_stack(stack, blocks, call, samples=2):
+    data = inputs()
+    expected = data[:2]
+    for block in blocks:
+        expected = call(block.eval(), *expected, *data[2:])
+    assert_close(*([x[:samples] for x in unmasked(outputs, data)] for outputs in (stack(*data), expected)))
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return os.mkdir, (str(self.path),)
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_a_lightning_checkpoint_converts_without_running_its_code(tmp_path, convert, protocol):
+    block, call = support.boltz()
+    blocks = [randomized(block), randomized(support.boltz()[0]), block]
+    state = weights_of(blocks, "pairformer_module.layers") | weights_of(blocks[:1], "confidence.layers")
+    others = [argparse.Namespace(rate=numpy.float64(1)), Path("a"), Trap(tmp_path / "ran"), {torch.float32: {1}}]
+    torch.save({"hyper_parameters": others, "state_dict": state}, tmp_path / "é 1.ckpt", pickle_protocol=protocol)
+    check_stack(convert(tmp_path / "é 1.ckpt"), blocks, call)
+    check_stack(convert(tmp_path / "é 1.ckpt", "--prefix", "state_dict.confidence.layers"), blocks[:1], call)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_shards_and_tied_weights(tmp_path, convert):
+    block, call = support.protenix()
+    safetensors.torch.save_model(torch.nn.ModuleList([randomized(block), block]), tmp_path / "tied.safetensors")
+    # Only the first sample, which has no padding, since Protenix's single track takes no mask
+    check_stack(convert(tmp_path / "tied.safetensors"), [block, block], call, 1)
+
+    weights = weights_of([block], "module.pairformer_stack.blocks")
+    places = {name: f"{i % 2}.bin" for i, name in enumerate(weights)}
+    for shard in set(places.values()):
+        own = {name: x for name, x in weights.items() if places[name] == shard}
+        torch.save(own, tmp_path / shard, _use_new_zipfile_serialization=shard == "0.bin")
+    (tmp_path / "model.bin.index.json").write_text(json.dumps({"weight_map": places}))
+    check_stack(convert(tmp_path), [block], call, 1)
+    assert "has no whole triangle" in convert(tmp_path / "0.bin")
+
+
+def test_what_the_weights_do_not_tell_must_be_said(tmp_path, convert):
+    block, call = support.openfold3()
+    weights = weights_of([randomized(block)], "pairformer_stack.blocks")
+    torch.save({"state_dict": weights, "ema": {"params": weights}}, tmp_path / "both.pt")
+    assert "choose a stack with --prefix" in convert(tmp_path / "both.pt")
+    chosen = (tmp_path / "both.pt", "--prefix", "ema.params.pairformer_stack.blocks")
+    assert "give --transpose-bias" in convert(*chosen)
+    check_stack(convert(*chosen, "--transpose-bias"), [block], call)
+
+
+def test_openfolds_weights_give_its_output(convert):
+    stack = convert(ROOT / "tests/data/weights/openfold_multimer.safetensors")
+    case = {
+        key: torch.tensor(x)
+        for key, x in numpy.load(ROOT / "tests/data/weights/openfold_multimer.expected.npz").items()
+    }
+    kept = case["mask"].bool()
+    assert_close([stack(case["pair"], case["mask"])[kept]], [case["output"][kept]])
+
+
+def test_bad_files_are_named_and_nothing_is_replaced(tmp_path, convert):
+    torch.save({"a": torch.ones(2)}, tmp_path / "other.pt")
+    (tmp_path / "short.pt").write_bytes((tmp_path / "other.pt").read_bytes()[:200])
+    (tmp_path / "empty.pt").touch()
+    for name, cause in {
+        "other": "no pair blocks",
+        "short": "damaged",
+        "empty": "neither",
+        "none": "No such file",
+    }.items():
+        assert cause in convert(tmp_path / f"{name}.pt")
+    (tmp_path / "out.safetensors").write_text("mine")
+    assert "give --overwrite" in convert(tmp_path / "other.pt")
+    assert "would replace the checkpoint" in convert(tmp_path / "out.safetensors", "--overwrite")
+
+
+def pairgrad_run(*command, folder):
+    environment = {**os.environ, "PYTHONPATH": f"{Path(__file__).parent}{os.pathsep}{folder}"}
+    program = Path(sys.executable).with_name("pairgrad")
+    return subprocess.run([program, "run", *command], capture_output=True, text=True, env=environment)
+
+
+def test_run_swaps_a_programs_modules_and_says_so_if_there_are_none(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('own')")
+    (tmp_path / "model.py").write_text(
+        "import sys, support, torch\n"
+        "model, call = support.boltz()\n"
+        "with torch.inference_mode(), torch.autocast('cpu'):\n"
+        "    for _ in range(2):\n"
+        "        call(model, *support.inputs())\n"
+        "print(sys.argv[1:])\n"
+    )
+    outcome = pairgrad_run(tmp_path / "model.py", "--help", "a b", folder=tmp_path)
+    assert (outcome.stderr, outcome.returncode) == ("pairgrad swapped 6 module(s)\n", 0)
+    assert sorted(outcome.stdout.splitlines()) == ["['--help', 'a b']", "own", "own"]
+    outcome = pairgrad_run(sys.executable, "-c", "exit(3)", folder=tmp_path)
+    assert outcome.returncode == 3 and "nothing was swapped" in outcome.stderr
+    assert "cannot run no-such-program" in pairgrad_run("no-such-program", folder=tmp_path).stderr
+
+
+def test_the_example_learns():
+    assert subprocess.run([sys.executable, ROOT / "examples/pytorch_trunk.py"]).returncode == 0
