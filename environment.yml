@@ -18,4 +18,9 @@ dependencies:
   - cli11
   - gemmi
   - zlib
-  - libpng
+  - pango
+  # What pkg-config wants beside Pango
+  - expat
+  - freetype
+  - glib
+  - xorg-xorgproto

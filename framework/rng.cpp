@@ -5,17 +5,13 @@
 #include <numbers>
 
 #include "pairgrad/framework/context.hpp"
+#include "pairgrad/framework/kernels/noise.hpp"
 
 namespace pairgrad {
 
 // The state is filled by SplitMix64, as the generator's authors, Blackman and Vigna, advise.
 Rng::Rng(std::uint64_t seed) {
-  for (std::uint64_t& word : state_) {
-    word = seed += 0x9e3779b97f4a7c15;
-    word = (word ^ (word >> 30)) * 0xbf58476d1ce4e5b9;
-    word = (word ^ (word >> 27)) * 0x94d049bb133111eb;
-    word ^= word >> 31;
-  }
+  for (std::size_t i = 0; i < state_.size(); ++i) state_[i] = kernels::random_bits(seed, i + 1);
 }
 
 void Rng::before_change() {

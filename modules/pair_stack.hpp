@@ -1,23 +1,20 @@
 #pragma once
 
 #include "pairgrad/modules/pair_block.hpp"
+#include "pairgrad/modules/stack.hpp"
 
 namespace pairgrad {
 
-struct PairStackOptions {
-  Index blocks = 0;
-  PairBlockOptions block{};
-  bool recompute = false;  ///< Keep only each block's input, and run the block again in the backward pass.
-};
+using PairStackOptions = StackOptions<PairBlockOptions>;
 
-/// Pair blocks in sequence, called as one is.
-struct PairStack {
-  std::vector<PairBlock> blocks;
-  bool recomputes;
+struct PairStack : Stack<PairBlock, PairBlockOptions> {
+  using Stack::Stack;
 
-  PairStack(const PairStackOptions& options, Rng& rng);
-  void visit(Visitor& v) { v("block", blocks); }
-  Tensor operator()(const Input& input, const Tensor& mask = {}, Rng* rng = nullptr) const;
+  Tensor operator()(const Input& input, const Tensor& mask = {}, Rng* rng = nullptr) const {
+    Tensor pair = input;
+    for (const PairBlock& block : blocks) pair = run(block, pair, mask, rng);
+    return pair;
+  }
 };
 
 }  // namespace pairgrad

@@ -1,7 +1,5 @@
 #include "pairgrad/modules/pairformer.hpp"
 
-#include "pairgrad/framework/recompute.hpp"
-
 namespace pairgrad {
 namespace {
 constexpr std::string_view name = "PairformerBlock";
@@ -53,18 +51,10 @@ void PairformerBlock::visit(Visitor& v) {
   v("single_transition", single_transition);
 }
 
-PairformerStack::PairformerStack(const PairformerStackOptions& options, Rng& rng) : recomputes(options.recompute) {
-  positive("PairformerStack", "blocks", options.blocks);
-  for (Index i = 0; i < options.blocks; ++i) blocks.emplace_back(options.block, rng);
-}
-
 std::pair<Tensor, Tensor> PairformerStack::operator()(Tensor single, const Input& input, const Tensor& mask,
                                                       const Tensor& pair_mask, Rng* rng) const {
   Tensor pair = input;
-  for (const PairformerBlock& block : blocks) {
-    std::tie(single, pair) =
-        recomputes ? recompute(block, single, pair, mask, pair_mask, rng) : block(single, pair, mask, pair_mask, rng);
-  }
+  for (const PairformerBlock& block : blocks) std::tie(single, pair) = run(block, single, pair, mask, pair_mask, rng);
   return {single, pair};
 }
 

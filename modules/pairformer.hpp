@@ -2,6 +2,7 @@
 
 #include "pairgrad/modules/attention_pair_bias.hpp"
 #include "pairgrad/modules/pair_block.hpp"
+#include "pairgrad/modules/stack.hpp"
 
 namespace pairgrad {
 
@@ -36,19 +37,11 @@ struct PairformerBlock {
                                        Rng* rng = nullptr) const;
 };
 
-struct PairformerStackOptions {
-  Index blocks = 0;
-  PairformerBlockOptions block{};
-  bool recompute = false;  ///< Keep only each block's inputs, and run the block again in the backward pass.
-};
+using PairformerStackOptions = StackOptions<PairformerBlockOptions>;
 
-/// Pairformer blocks in sequence, called as one is.
-struct PairformerStack {
-  std::vector<PairformerBlock> blocks;
-  bool recomputes;
+struct PairformerStack : Stack<PairformerBlock, PairformerBlockOptions> {
+  using Stack::Stack;
 
-  PairformerStack(const PairformerStackOptions& options, Rng& rng);
-  void visit(Visitor& v) { v("block", blocks); }
   std::pair<Tensor, Tensor> operator()(Tensor single, const Input& input, const Tensor& mask = {},
                                        const Tensor& pair_mask = {}, Rng* rng = nullptr) const;
 };

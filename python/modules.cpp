@@ -47,9 +47,9 @@ BlockOptions block_options(Reader& read) {
   return o;
 }
 
-template <class Stack, class BlockOptions>
-Stack stack_of(Reader& read, Rng& rng) {
-  return Stack({read.get("blocks", Index{0}), block_options<BlockOptions>(read), read.get("recompute", false)}, rng);
+template <class Blocks, class BlockOptions>
+Blocks stack_of(Reader& read, Rng& rng) {
+  return Blocks({read.get("blocks", Index{0}), block_options<BlockOptions>(read), read.get("recompute", false)}, rng);
 }
 
 template <Module M, class Call>

@@ -2,7 +2,8 @@
 # Installs what a command needs: into the active conda environment if there is one, else with apt.
 
 build_packages=(g++ cmake ninja-build pkg-config libxtensor-dev libxtensor-blas-dev libopenblas-dev libxsimd-dev
-  libfmt-dev nlohmann-json3-dev libzip-dev doctest-dev libcli11-dev gemmi-dev tao-pegtl-dev zlib1g-dev libpng-dev)
+  libfmt-dev nlohmann-json3-dev libzip-dev doctest-dev libcli11-dev gemmi-dev tao-pegtl-dev zlib1g-dev
+  libpango1.0-dev fonts-dejavu-core)
 
 conda_tool() {
   local tool

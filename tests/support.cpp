@@ -50,7 +50,7 @@ Tensor gradient_of(const std::function<Tensor(const Tensor&)>& function, const T
   return pg::stop_gradient(tape.backward(pg::sum(function(watched)))[watched]);
 }
 
-std::string read_text(const fs::path& path) { return pg::read_file(path, Index{1} << 30); }
+std::string read_text(const fs::path& path) { return pg::Bytes(path).read(0, Index{1} << 30); }
 
 TemporaryFolder::TemporaryFolder()
     : path_(fs::temp_directory_path() / fmt::format("pairgrad-test-{}-{}", getpid(), pg::now())) {

@@ -1,4 +1,4 @@
-find_package(PNG REQUIRED)
+pkg_check_modules(pangocairo REQUIRED IMPORTED_TARGET pangocairo)
 find_package(ZLIB REQUIRED)
 
 # Apart, and as C++17, which is all that clang-tidy 14 can parse gemmi 0.5 as.
@@ -16,7 +16,7 @@ endif()
 
 add_executable(pairgrad-distogram canvas.cpp commands.cpp dataset.cpp figure.cpp generate.cpp main.cpp model.cpp task.cpp trace.cpp
                                   training.cpp)
-target_link_libraries(pairgrad-distogram PRIVATE pairgrad::pairgrad distogram-structure CLI11::CLI11 PNG::PNG)
+target_link_libraries(pairgrad-distogram PRIVATE pairgrad::pairgrad distogram-structure CLI11::CLI11 PkgConfig::pangocairo)
 foreach(target distogram-structure pairgrad-distogram)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
   pairgrad_warn(${target})

@@ -1,67 +1,99 @@
 #include "canvas.hpp"
 
-#include <png.h>
+#include <pango/pangocairo.h>
 
-#include <algorithm>
-#include <cctype>
+#include <numbers>
 #include <pairgrad/framework/io/files.hpp>
 
 namespace {
 
-// Five by seven dots: one byte for each row, from the top.
-constexpr std::string_view letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 .,-+_:()?";
-constexpr std::array<std::uint64_t, letters.size()> glyphs{
-    0x0e11111f111111, 0x1e11111e11111e, 0x0f10101010100f, 0x1e11111111111e, 0x1f10101e10101f, 0x1f10101e101010,
-    0x0f10101311110f, 0x1111111f111111, 0x0e04040404040e, 0x0101010101110e, 0x11121418141211, 0x1010101010101f,
-    0x111b1511111111, 0x11191513111111, 0x0e11111111110e, 0x1e11111e101010, 0x0e11111115120d, 0x1e11111e121111,
-    0x0f10100e01011e, 0x1f040404040404, 0x1111111111110e, 0x111111110a0a04, 0x11111111151b11, 0x11110a040a1111,
-    0x11110a04040404, 0x1f01020408101f, 0x0e11131519110e, 0x040c040404040e, 0x0e11010608101f, 0x1e01010e01011e,
-    0x1111111f010101, 0x1f101e0101011e, 0x0e10101e11110e, 0x1f010204040404, 0x0e11110e11110e, 0x0e11110f01010e,
-    0x00000000000000, 0x00000000000004, 0x00000000000408, 0x0000000e000000, 0x0004041f040400, 0x0000000000001f,
-    0x00040000000400, 0x02040808080402, 0x08040202020408, 0x0e110106040004};
+constexpr double pixels_per_unit = 1.5;
+
+auto new_surface(double width, double height) {
+  cairo_surface_t* surface =
+      cairo_image_surface_create(CAIRO_FORMAT_RGB24, static_cast<int>(width), static_cast<int>(height));
+  return std::unique_ptr<cairo_surface_t, void (*)(cairo_surface_t*)>(surface, cairo_surface_destroy);
+}
 
 }  // namespace
 
-void Canvas::fill(const Box& box, Colour colour) {
-  for (int y = std::max(0, box.top); y < std::min(height_, box.bottom()); ++y) {
-    for (int x = std::max(0, box.left); x < std::min(width_, box.right()); ++x) pixels_[y * width_ + x] = colour;
-  }
+Canvas::Canvas(double width, double height)
+    : surface_(new_surface(width * pixels_per_unit, height * pixels_per_unit)),
+      pen_(cairo_create(surface_.get()), cairo_destroy) {
+  cairo_set_source_rgb(pen_.get(), 1, 1, 1);
+  cairo_paint(pen_.get());
+  cairo_scale(pen_.get(), pixels_per_unit, pixels_per_unit);
+  cairo_set_line_cap(pen_.get(), CAIRO_LINE_CAP_ROUND);
+  cairo_set_line_join(pen_.get(), CAIRO_LINE_JOIN_ROUND);
+}
+
+void Canvas::line(const std::vector<Spot>& spots, Colour colour, double width) {
+  cairo_new_path(pen_.get());
+  for (const auto [x, y] : spots) cairo_line_to(pen_.get(), x, y);
+  cairo_set_source_rgb(pen_.get(), colour[0], colour[1], colour[2]);
+  cairo_set_line_width(pen_.get(), width);
+  cairo_stroke(pen_.get());
 }
 
 void Canvas::outline(const Box& box) {
-  for (const int y : {box.top - 1, box.bottom()}) fill({box.left - 1, y, box.width + 2, 1}, ink);
-  for (const int x : {box.left - 1, box.right()}) fill({x, box.top - 1, 1, box.height + 2}, ink);
+  const Spot start{box.left, box.top};
+  line({start, {box.right(), box.top}, {box.right(), box.bottom()}, {box.left, box.bottom()}, start}, ink);
 }
 
-void Canvas::line(int x0, int y0, int x1, int y1, Colour colour) {
-  const int steps = std::max({1, std::abs(x1 - x0), std::abs(y1 - y0)});
-  for (int i = 0; i <= steps; ++i) fill({x0 + (x1 - x0) * i / steps, y0 + (y1 - y0) * i / steps, 2, 2}, colour);
-}
-
-void Canvas::text(int x, int top, std::string_view words, Align align) {
-  x -= static_cast<int>(words.size()) * letter_width * static_cast<int>(align) / 2;
-  for (const unsigned char letter : words) {
-    const std::uint64_t glyph =
-        glyphs[std::min(letters.find(static_cast<char>(std::toupper(letter))), letters.find('?'))];
-    for (int row = 0; row < 7; ++row) {
-      for (int column = 0; column < 5; ++column) {
-        if ((glyph >> (8 * (6 - row) + 4 - column) & 1) != 0) fill({x + 2 * column, top + 2 * row, 2, 2}, ink);
-      }
-    }
-    x += letter_width;
+void Canvas::image(const Box& box, const std::vector<Colour>& colours, int columns) {
+  const int rows = static_cast<int>(colours.size()) / columns;
+  const auto source = new_surface(columns, rows);
+  // Cairo never pads rows of four-byte pixels.
+  auto* pixel = reinterpret_cast<std::uint32_t*>(cairo_image_surface_get_data(source.get()));
+  for (const Colour& colour : colours) {
+    for (const double part : colour) *pixel = *pixel << 8 | static_cast<std::uint32_t>(255 * part);
+    ++pixel;
   }
+  cairo_surface_mark_dirty(source.get());
+  cairo_save(pen_.get());
+  cairo_translate(pen_.get(), box.left, box.top);
+  cairo_scale(pen_.get(), box.width / columns, box.height / rows);
+  cairo_set_source_surface(pen_.get(), source.get(), 0, 0);
+  cairo_pattern_set_filter(cairo_get_source(pen_.get()), CAIRO_FILTER_NEAREST);
+  cairo_paint(pen_.get());
+  cairo_restore(pen_.get());
+}
+
+void Canvas::text(Spot spot, const std::string& words, const TextStyle& style) {
+  cairo_save(pen_.get());
+  cairo_translate(pen_.get(), spot[0], spot[1]);
+  cairo_rotate(pen_.get(), style.upright ? 0 : -std::numbers::pi / 2);
+  PangoLayout* layout = pango_cairo_create_layout(pen_.get());
+  PangoFontDescription* font = pango_font_description_from_string(fmt::format("Sans {}px", style.size).c_str());
+  gchar* valid = g_utf8_make_valid(words.c_str(), -1);  // A file's name may be in any encoding.
+  pango_layout_set_font_description(layout, font);
+  pango_layout_set_single_paragraph_mode(layout, TRUE);
+  pango_layout_set_auto_dir(layout, FALSE);
+  pango_layout_set_width(layout, pango_units_from_double(style.widest));
+  pango_layout_set_ellipsize(layout, PANGO_ELLIPSIZE_MIDDLE);
+  pango_layout_set_text(layout, valid, -1);
+  int width = 0;
+  int height = 0;
+  pango_layout_get_pixel_size(layout, &width, &height);
+  cairo_move_to(pen_.get(), -style.align * width, -0.5 * height);
+  cairo_set_source_rgb(pen_.get(), style.colour[0], style.colour[1], style.colour[2]);
+  pango_cairo_show_layout(pen_.get(), layout);
+  g_free(valid);
+  pango_font_description_free(font);
+  g_object_unref(layout);
+  cairo_restore(pen_.get());
 }
 
 void Canvas::save_png(const std::filesystem::path& path) const {
-  png_image image{};
-  image.version = PNG_IMAGE_VERSION;
-  image.width = width_;
-  image.height = height_;
-  image.format = PNG_FORMAT_RGB;
-  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
-  std::string bytes(size, '\0');
-  if (png_image_write_to_memory(&image, bytes.data(), &size, 0, pixels_.data(), 0, nullptr) == 0) {
-    pairgrad::fail("cannot draw {}: {}", path.string(), static_cast<const char*>(image.message));
+  std::string bytes;
+  const auto append = [](void* to, const unsigned char* data, unsigned count) {
+    static_cast<std::string*>(to)->append(data, data + count);
+    return CAIRO_STATUS_SUCCESS;
+  };
+  for (const cairo_status_t status :
+       {cairo_status(pen_.get()), cairo_surface_write_to_png_stream(surface_.get(), append, &bytes)}) {
+    pairgrad::require(status == CAIRO_STATUS_SUCCESS, "cannot draw {}: {}", path.string(),
+                      cairo_status_to_string(status));
   }
-  pairgrad::replace_file(path, std::string_view(bytes).substr(0, size));
+  pairgrad::replace_file(path, bytes);
 }

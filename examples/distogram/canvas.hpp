@@ -1,41 +1,49 @@
 #pragma once
 
+#include <cairo.h>
+
 #include <array>
-#include <cstdint>
 #include <filesystem>
-#include <string_view>
+#include <memory>
+#include <string>
 #include <vector>
 
-using Colour = std::array<std::uint8_t, 3>;
+/// Red, green and blue, from 0 to 1.
+using Colour = std::array<double, 3>;
+using Spot = std::array<double, 2>;
 
-constexpr Colour white{255, 255, 255};
-constexpr Colour ink{40, 40, 48};
+constexpr Colour ink{0.15, 0.15, 0.18};
 
 struct Box {
-  int left, top, width, height;
+  double left, top, width, height;
 
-  int right() const { return left + width; }
-  int bottom() const { return top + height; }
+  double right() const { return left + width; }
+  double bottom() const { return top + height; }
+  double middle() const { return left + width / 2; }
 };
 
-/// A white picture to draw on. What falls outside it is dropped.
+struct TextStyle {
+  double size = 16;
+  double align = 0.5;  ///< How much of the text lies left of its spot
+  Colour colour = ink;
+  bool upright = true;
+  double widest = 1e5;  ///< Longer text loses its middle.
+};
+
+/// A white picture, drawn by Cairo and Pango, with y going down. Its file has 1.5 pixels to a unit.
 class Canvas {
  public:
-  enum class Align { left, centre, right };
-  static constexpr int letter_height = 14;
-  static constexpr int letter_width = 12;
+  Canvas(double width, double height);
 
-  Canvas(int width, int height) : width_(width), height_(height), pixels_(std::size_t{1} * width * height, white) {}
-
-  void fill(const Box& box, Colour colour);
+  void line(const std::vector<Spot>& spots, Colour colour, double width = 1);
   void outline(const Box& box);
-  void line(int x0, int y0, int x1, int y1, Colour colour);
-  /// In capitals. A character that the font lacks becomes '?'.
-  void text(int x, int top, std::string_view words, Align align = Align::left);
+  /// Stretches rows of `columns` colours over the box.
+  void image(const Box& box, const std::vector<Colour>& colours, int columns);
+  /// Plain text, never markup, on one line whose middle is at the spot's height.
+  void text(Spot spot, const std::string& words, const TextStyle& style = {});
   void save_png(const std::filesystem::path& path) const;
 
  private:
-  int width_;
-  int height_;
-  std::vector<Colour> pixels_;
+  std::unique_ptr<cairo_surface_t, void (*)(cairo_surface_t*)> surface_;
+  std::unique_ptr<cairo_t, void (*)(cairo_t*)> pen_;
 };

@@ -47,7 +47,7 @@ void write_prediction(const Model& model, const Example& example, const Chain& c
   pg::Tensor trace = trace_of(prediction, example);
   if (!chain.points.empty()) trace = superposed(trace, trace_of(chain));
   pg::replace_file(prefix + ".pdb", as_pdb(trace, chain));
-  draw_figure(prefix + ".png", title_of(chain), example, prediction.distances);
+  draw_figure(prefix + ".png", title_of(chain), chain, example, prediction.distances, trace);
   fmt::print("{0}: wrote {1}.npy, {1}.pdb and {1}.png{2}\n", title_of(chain), prefix,
              chain.points.empty() ? "" : fmt::format("; RMSD {:.3f} Å", rmsd(trace, trace_of(chain))));
 }

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "task.hpp"
+#include "trace.hpp"
 
-/// Draws a PNG of the contacts, the predicted distances, the true ones if known, and the loss if there is a history.
-void draw_figure(const std::filesystem::path& path, const std::string& title, const Example& example,
-                 const pg::Tensor& predicted, const std::vector<pg::StepMetrics>& history = {});
+/// Draws a PNG of the contacts, the predicted distances and trace, the true ones if the chain has points, on which the
+/// trace then lies, and the loss if there is a history.
+void draw_figure(const std::filesystem::path& path, const std::string& title, const Chain& chain,
+                 const Example& example, const pg::Tensor& distances, const pg::Tensor& trace,
+                 const std::vector<pg::StepMetrics>& history = {});

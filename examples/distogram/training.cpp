@@ -116,12 +116,13 @@ bool run_training(const Training& training) {
 
   print_scores(score(model, split.held_out), fmt::format("{} {} chain(s)", split.held_out.size(),
                                                          training.validate.empty() ? "held-out" : "--validate"));
-  const Example example = example_of(split.held_out[0]);
-  const pg::Tensor predicted = model.predict(example).distances;
-  draw_figure(picture,
-              fmt::format("{}, not trained on: error {:.2f} angstrom", title_of(split.held_out[0]),
-                          error_of(predicted, example)),
-              example, predicted, history);
+  const Chain& chain = split.held_out[0];
+  const Example example = example_of(chain);
+  const Prediction prediction = model.predict(example);
+  const std::string title = fmt::format("{}, not trained on: mean distance error {:.2f} Å", title_of(chain),
+                                        error_of(prediction.distances, example));
+  draw_figure(picture, title, chain, example, prediction.distances,
+              superposed(trace_of(prediction, example), trace_of(chain)), history);
   fmt::print("The weights and the metrics are in {}, and the picture is {}\n", training.out.string(), picture.string());
   return true;
 }

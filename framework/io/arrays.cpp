@@ -48,8 +48,8 @@ std::string a_few_of(std::span<const std::string> names, std::size_t most) {
 
 void io::refuse_pickle() {
   fail(
-      "it is a pickle, which could run code and is never executed; convert it in Python with "
-      "safetensors.torch.save_file(torch.load(path, weights_only=True), \"weights.safetensors\")");
+      "it is a pickle, which could run code and is never executed; take a model's pair stack out with `pairgrad "
+      "convert`, or write your own model with safetensors.torch.save_model");
 }
 
 const Tensor& Arrays::operator[](const std::string& name) const {

@@ -44,14 +44,10 @@ T from_bits(std::uint64_t bits, Encoding encoding) {
 
 }  // namespace
 
-void Budget::check(std::uint64_t bytes) const {
+void Budget::spend(std::uint64_t bytes) {
   require(bytes <= static_cast<std::uint64_t>(left_),
           "it expands to {} bytes, which takes the file past the limit of {}", bytes, limit_);
-}
-
-void Budget::spend(Index bytes) {
-  check(bytes);
-  left_ -= bytes;
+  left_ -= static_cast<Index>(bytes);
 }
 
 std::uint64_t read_little_endian(std::string_view bytes) {

@@ -45,12 +45,6 @@ std::string Bytes::read(Index first, Index count) const {
   return bytes;
 }
 
-std::string read_file(const fs::path& path, Index most_bytes) {
-  const Bytes bytes(path);
-  require(bytes.size() <= most_bytes, "it has {} bytes, past the limit of {}", bytes.size(), most_bytes);
-  return bytes.read(0, bytes.size());
-}
-
 void replace_file(const fs::path& path, const std::function<void(const File&)>& write) {
   std::error_code error;
   const fs::path target = fs::weakly_canonical(fs::absolute(path), error);  // Writes through a link, not over it.

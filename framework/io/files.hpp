@@ -38,9 +38,6 @@ class Bytes {
   Index size_ = 0;
 };
 
-/// The whole of a regular file. Throws, before reading, if it has more than `most_bytes`.
-std::string read_file(const std::filesystem::path& path, Index most_bytes);
-
 /// Writes beside `path`, flushes to disk and renames, so that a crash or a full disk leaves the old file whole.
 void replace_file(const std::filesystem::path& path, const std::function<void(const File&)>& write);
 void replace_file(const std::filesystem::path& path, std::string_view bytes);

@@ -18,8 +18,7 @@ struct Encoding {
 class Budget {
  public:
   explicit Budget(Index limit) : limit_(limit), left_(limit) {}
-  void check(std::uint64_t bytes) const;
-  void spend(Index bytes);
+  void spend(std::uint64_t bytes);
 
  private:
   Index limit_;

@@ -119,7 +119,7 @@ Arrays parse_npz(const Bytes& bytes, const ReadOptions& options) {
     name.resize(name.size() - npy_ending.size());
     if (options.wanted && !options.wanted(name)) continue;
     concerning(name, [&] {
-      claimed.spend(static_cast<Index>(entry.size));
+      claimed.spend(entry.size);
       require(std::cmp_less_equal(entry.comp_size, bytes.size()) && entry.size / best_deflate_ratio <= entry.comp_size,
               "it claims {} bytes, more than the archive can hold", entry.size);
       require(entries.emplace(name, entry).second, "two arrays have this name");

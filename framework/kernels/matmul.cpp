@@ -80,20 +80,11 @@ void multiply_all(const Array& a, const Array& b, const Array& out, const Array&
 
 }  // namespace
 
-bool is_column_major(const Array& x) { return x.shape[-2] > 1 && x.shape[-1] > 1 && x.strides[-2] < x.strides[-1]; }
-
 Array as_matrices(const Array& x) {
   const auto dense = [&](int axis) { return x.strides[axis] == 1 && x.shape[axis] > 1; };
   if (dense(-1) || dense(-2)) return x;
-  return is_column_major(x) ? transpose(contiguous(transpose(x))) : contiguous(x);
-}
-
-Array matmul(const Array& a, const Array& b, Array start) {
-  const Shape shape =
-      broadcast_shapes("matmul", a.shape.before(-2), b.shape.before(-2)) + Shape{a.shape[-2], b.shape[-1]};
-  Array out = start.shape == shape && is_writable(start) ? start : empty(shape, a.dtype);
-  matmul_into(out, a, b, std::move(start));
-  return out;
+  const bool is_column_major = x.shape[-2] > 1 && x.shape[-1] > 1 && x.strides[-2] < x.strides[-1];
+  return is_column_major ? transpose(contiguous(transpose(x))) : contiguous(x);
 }
 
 void matmul_into(const Array& out, const Array& a, const Array& b, Array start) {

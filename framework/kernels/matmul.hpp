@@ -6,17 +6,11 @@
 
 namespace pairgrad::kernels {
 
-/// Whether, in `x` [..., rows, columns], the elements of a column lie closer together than those of a row.
-bool is_column_major(const Array& x);
-
 /// `x` [..., rows, columns], or a copy of it if neither rows nor columns are dense in memory.
 Array as_matrices(const Array& x);
 
-/// a [..., m, k] b [..., k, n] + start, in parallel. The leading axes broadcast, and `start`, which may be omitted,
-/// broadcasts to the result. A writable `start` is written over.
-Array matmul(const Array& a, const Array& b, Array start = {});
-
-/// The same into `out`, whose rows are dense.
+/// out = a [..., m, k] b [..., k, n] + start, in parallel. The leading axes broadcast, and so does `start`, which may
+/// be omitted or be `out`. The rows of `out` are dense.
 void matmul_into(const Array& out, const Array& a, const Array& b, Array start = {});
 
 /// For many products with the same small matrix `b`, which is rearranged once, on first use.

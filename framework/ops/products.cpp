@@ -3,6 +3,7 @@
 #include "pairgrad/framework/kernels/matmul.hpp"
 #include "pairgrad/framework/kernels/reduce.hpp"
 #include "pairgrad/framework/operation.hpp"
+#include "pairgrad/framework/ops/einsum.hpp"
 #include "pairgrad/framework/ops/shapes.hpp"
 #include "pairgrad/framework/ops/types.hpp"
 
@@ -35,12 +36,6 @@ void add_product(InputGradients& inputs, std::size_t input, const Array& a, cons
   }
   start = {};
   inputs.add(input, std::move(total));
-}
-
-// a b, laid out as `like` is, so that a gradient goes back through the views that made `like` without a copy.
-Array product_in_order_of(const Array& like, const Array& a, const Array& b) {
-  if (!kernels::is_column_major(like)) return kernels::matmul(a, b);
-  return kernels::transpose(kernels::matmul(kernels::transpose(b), kernels::transpose(a)));
 }
 
 }  // namespace
@@ -101,26 +96,8 @@ Tensor matmul(const Input& input, Tensor b) {
           "matmul: shapes {} and {} do not fit [..., m, k] and [..., k, n]", a.shape(), b.shape());
   if (b.rank() <= 2) return linear(a, b);
   if (a.rank() == 1) return squeeze(matmul(unsqueeze(a, 0), b), -2);
-  const auto forward = [](Call& call) { return kernels::matmul(as_matrices(call[0]), as_matrices(call[1])); };
-  const auto backward = [](const Array& grad, const Call& call, InputGradients& inputs) {
-    const Array left = as_matrices(call[0]);
-    const Array right = as_matrices(call[1]);
-    const Array g = as_matrices(grad);
-    if (inputs.wanted(0))
-      inputs.add(0, kernels::sum_to(product_in_order_of(left, g, kernels::transpose(right)), left.shape));
-    if (inputs.wanted(1))
-      inputs.add(1, kernels::sum_to(product_in_order_of(right, kernels::transpose(left), g), right.shape));
-  };
-  const Shape batch = broadcast_shapes("matmul", a.shape().before(-2), b.shape().before(-2));
-  return operate({.name = "matmul",
-                  .axes = "...mk,...kn->...mn",
-                  .shape = batch + Shape{a.shape()[-2], b.shape()[-1]},
-                  .dtype = a.dtype(),
-                  .forward = forward,
-                  .reads = {0b11},
-                  .backward = backward,
-                  .depth = a.shape()[-1]},
-                 {a, b});
+  broadcast_shapes("matmul", a.shape().before(-2), b.shape().before(-2));
+  return einsum("...mk,...kn->...mn", a, b);
 }
 
 }  // namespace pairgrad

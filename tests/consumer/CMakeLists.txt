@@ -9,7 +9,7 @@ if(PAIRGRAD_URL)
 elseif(PAIRGRAD_SOURCE)
   add_subdirectory(${PAIRGRAD_SOURCE} pairgrad)
 else()
-  find_package(pairgrad 0.1 REQUIRED)
+  find_package(pairgrad 0.2 REQUIRED)
 endif()
 
 foreach(name first_module new_operation)

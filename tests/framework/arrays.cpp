@@ -64,7 +64,7 @@ TEST_CASE("unusual numbers and headers load exactly") {
 TEST_CASE("what cannot be loaded is refused with its cause") {
   const std::map<std::string, std::string> files{
       {"refuse_complex.npy", "complex numbers"},  {"refuse_object.npy", "astype"},
-      {"refuse_truncated.npy", "truncated"},      {"refuse_pickle.pt", "safetensors.torch.save_file"},
+      {"refuse_truncated.npy", "truncated"},      {"refuse_pickle.pt", "pairgrad convert"},
       {"absent.npy", "absent.npy: No such file"}, {".", "directory"}};
   for (const auto& file : files) CHECK_ERROR(pg::load_arrays(sample(file.first)), file.second);
 

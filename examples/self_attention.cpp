@@ -1,5 +1,5 @@
-// SelfAttention on word recall, with and without its gate. A sentence's last word is a number, and the answer is the
-// word at that position.
+// A lesson in SelfAttention and its dropout. A sentence's last word is a number, and the answer is the word at that
+// position, which only attention can bring there.
 #include <pairgrad/pairgrad.hpp>
 
 namespace pg = pairgrad;
@@ -13,10 +13,10 @@ struct Recall {
   pg::SelfAttention attention;
   pg::Linear answer;
 
-  Recall(bool gating, pg::Rng& rng)
+  explicit Recall(pg::Rng& rng)
       : word(words + length, channels, rng),
         position(length + 1, channels, rng),
-        attention({.channels = channels, .gating = gating}, rng),
+        attention({.channels = channels}, rng),
         answer(channels, words, rng) {}
 
   void visit(pg::Visitor& v) {
@@ -40,23 +40,17 @@ std::pair<pg::Tensor, pg::Tensor> questions(pg::Index count, pg::Rng& rng) {
   return {pg::concatenate({text, asked + words}, -1), pg::sum(text * (pg::arange(length) == asked), -1)};
 }
 
-double held_out_accuracy(bool gating) {
-  pg::Rng weights(0);
-  pg::Rng rng(1);  // Apart, so that both models see the same questions.
+int main() {
+  pg::Rng rng(0);
   const auto [held_out, truth] = questions(2000, rng);
-  const Recall model(gating, weights);
+  const Recall model(rng);
   pg::Adam adam(model, {.learning_rate = 5e-3});
   for (int step = 0; step < 400; ++step) {
     const auto [sentences, answers] = questions(64, rng);
     pg::Tape tape;
     adam.step(tape.backward(pg::cross_entropy(model(sentences, &rng), answers)));
   }
-  return pg::mean(pg::argmax(model(held_out)) == truth).item();
-}
-
-int main() {
-  const double gated = held_out_accuracy(true);
-  const double plain = held_out_accuracy(false);
-  fmt::print("held-out accuracy: {:.1f}% with the gate, {:.1f}% without\n", 100 * gated, 100 * plain);
-  return std::min(gated, plain) > 0.8 ? 0 : 1;
+  const double accuracy = pg::mean(pg::argmax(model(held_out)) == truth).item();
+  fmt::print("held-out accuracy: {:.1f}%; guessing gives {}%\n", 100 * accuracy, 100 / words);
+  return accuracy > 0.8 ? 0 : 1;
 }
