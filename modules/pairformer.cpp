@@ -7,9 +7,12 @@ constexpr std::string_view name = "PairformerBlock";
 
 std::pair<Tensor, Tensor> PairformerBlock::operator()(Tensor single, const Input& input, Tensor mask, Tensor pair_mask,
                                                       Rng* rng) const {
-  require(single.defined() == single_attention.has_value(), "{}: {}", name,
-          single.defined() ? "it has no single track; set single_channels, or pass {}" : "the single is missing");
+  require(
+      single.defined() == single_attention.has_value(), "{}: {}", name,
+      single.defined() ? "it has no single track; set single_channels, or give no single" : "the single is missing");
   require(input.rank() >= 3, "{}: the pair must be [..., N, N, channels], but is {}", name, input.shape());
+  require(!mask.defined() || mask.rank() < input.rank() - 1,
+          "{}: the mask is [..., N]; a pair_mask [..., N, N] goes after it", name);
   mask = checked_mask(name, mask, input.shape().before(-2), DType::boolean);
   if (mask.defined()) mask = broadcast_to(mask, input.shape().before(-2));
   if (mask.defined() && !pair_mask.defined()) pair_mask = unsqueeze(mask, -1) && unsqueeze(mask, -2);

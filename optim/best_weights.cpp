@@ -16,9 +16,9 @@ BestWeights::BestWeights(std::filesystem::path path, Best best) : path_(std::mov
 
 void BestWeights::consider(const Members& model, Index step, const Validation& validation, Metadata metadata) {
   std::vector<std::string> names;
-  for (const auto& [name, value] : validation) names.push_back('"' + name + '"');
-  require(validation.contains(best_.name), "train: keep_best names \"{}\", but validate gives {}", best_.name,
-          a_few_of(names));
+  for (const auto& [name, value] : validation) names.push_back(name.empty() ? "an unnamed number" : '"' + name + '"');
+  require(validation.contains(best_.name), "train: keep_best names {}, but validate gives {}; correct it, and resume",
+          best_.name.empty() ? "no number" : '"' + best_.name + '"', a_few_of(names));
   const double score = validation.at(best_.name);
   if (std::isnan(score) || (score_ && (best_.is_highest ? score <= *score_ : score >= *score_))) return;
   metadata["best/of"] = criterion();

@@ -72,8 +72,12 @@ class Run {
       const NoGrad paused;
       if (options_.validate && validates) validate();
       folder_.append_metrics(history_);
-      TrainState state{step(), history_};
+      TrainState state(history_);
       if (options_.after_step) options_.after_step(state);
+      if (state.stop && options_.validate && !validates) {
+        validate();
+        folder_.restart_metrics(history_);
+      }
       return !state.stop;
     } catch (...) {
       rng_ = after_last_step;

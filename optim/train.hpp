@@ -17,11 +17,22 @@ struct Loss : Tensor {
 /// function depends only on these two and on the model.
 using LossFunction = std::function<Loss(Index batch, Rng& rng)>;
 
-/// What `after_step` is shown.
+/// What `after_step` is shown. It cannot be copied, so that a `stop` cannot be lost.
 struct TrainState {
+  explicit TrainState(const std::vector<StepMetrics>& so_far) : step(std::ssize(so_far)), history(so_far) {}
+  TrainState(const TrainState&) = delete;
+
   Index step;                               ///< How many have been taken
   const std::vector<StepMetrics>& history;  ///< Of all those, also from before a resumption
-  bool stop = false;                        ///< Set it to save and return.
+  bool stop = false;                        ///< Set it to validate, save and return.
+};
+
+struct AfterStep : std::function<void(TrainState&)> {
+  AfterStep() = default;
+  template <std::invocable<TrainState&> Function>
+  AfterStep(Function work) : function(std::move(work)) {
+    static_assert(std::is_void_v<std::invoke_result_t<Function, TrainState&>>, "to end the run, set the state's stop");
+  }
 };
 
 struct TrainOptions {
@@ -39,7 +50,7 @@ struct TrainOptions {
   /// Resume even with another schedule, with other parameters frozen, or with a loss that draws from another Rng.
   bool allow_changes = false;
   std::optional<Best> keep_best{};  ///< `lowest()` or `highest("f1")`: also keep the weights that validated best
-  std::function<void(TrainState&)> after_step{};
+  AfterStep after_step{};
 };
 
 /// Trains `model`, and returns the metrics of every step of the run. On SIGINT or SIGTERM it finishes the step, saves,

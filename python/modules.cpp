@@ -19,8 +19,11 @@ struct Reader {
     if constexpr (std::is_same_v<T, double>) {
       if (const Index* whole = std::get_if<Index>(&entry.mapped())) return static_cast<double>(*whole);
     }
-    require(std::holds_alternative<T>(entry.mapped()), "{}: {} must be of the kind of its default, {}", kind, name,
-            otherwise);
+    require(std::holds_alternative<T>(entry.mapped()), "{}: {} must be {}", kind, name,
+            std::is_same_v<T, bool>     ? "True or False"
+            : std::is_same_v<T, Index>  ? "an int"
+            : std::is_same_v<T, double> ? "a number"
+                                        : "a str");
     return std::get<T>(entry.mapped());
   }
 

@@ -31,7 +31,7 @@ std::string describe(const GradcheckReport::Row& row) {
   }
   constexpr std::array texts{
       "ok",
-      "held fixed: a mask, an index or frozen",
+      "held fixed: frozen, an index, or taken for a mask as it holds only zeros and ones",
       "no effect on the output",
       "WRONG",
       "UNUSED: the output does not depend on it",

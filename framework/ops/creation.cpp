@@ -54,8 +54,8 @@ Tensor detail::real_range(double start, double stop, double step) {
 }
 
 Tensor linspace(double start, double stop, Count count, DType dtype) {
-  require(count >= 0 && std::isfinite(start) && std::isfinite(stop), "linspace: there are no {} values from {} to {}",
-          count, start, stop);
+  require(count >= 0 && std::isfinite(start) && std::isfinite(stop),
+          "linspace: the count {} must not be negative, and the ends {} and {} must be finite", count, start, stop);
   const auto steps = static_cast<double>(std::max<Index>(1, count - 1));
   const auto next = [&, i = -1.0]() mutable { return ++i == steps ? stop : start + (stop - start) * i / steps; };
   return kernels::cast(generate<double>({count}, next), dtype);

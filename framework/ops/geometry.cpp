@@ -10,7 +10,8 @@ Tensor cross(const Tensor& a, const Tensor& b, Axis axis) {
   const Shape shape = broadcast_shapes("cross", a.shape(), b.shape());
   const int along = checked_axis("cross", shape, axis) - shape.rank();
   require(std::min(a.rank(), b.rank()) >= -along && a.shape()[along] == 3 && b.shape()[along] == 3,
-          "cross: axis {} of {} and of {} must have size 3", axis, a.shape(), b.shape());
+          "cross: axis {} of {} and of {}, which broadcasting aligns at their ends, must have size 3", along, a.shape(),
+          b.shape());
   const auto next = [&](const Tensor& x) { return gather(x, tensor({1, 2, 0}), along); };
   return next(a * next(b) - next(a) * b);
 }

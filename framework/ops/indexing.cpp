@@ -64,14 +64,14 @@ Tensor take_along_dim(const Tensor& x, const Tensor& indices, Axis axis) {
 
 Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& indices, const Tensor& source) {
   axis = checked_axis("scatter_add", x.shape(), axis);
-  Tensor added = cast(source, std::max({DType::int64, x.dtype(), source.dtype()}));
+  require(indices.shape() == source.shape(),
+          "scatter_add: the indices {} must have the shape of the source {}; use broadcast_to", indices.shape(),
+          source.shape());
   for (int i = 0; i < x.rank(); ++i) {
-    require(indices.rank() == x.rank() && source.rank() == x.rank() && indices.shape()[i] <= source.shape()[i] &&
-                (i == axis || indices.shape()[i] <= x.shape()[i]),
-            "scatter_add: the indices {} must fit within the source {}, and except along axis {} within {}",
-            indices.shape(), source.shape(), axis, x.shape());
-    added = slice(added, i, 0, indices.shape()[i]);
+    require(source.rank() == x.rank() && (i == axis || source.shape()[i] <= x.shape()[i]),
+            "scatter_add: except along axis {}, the source {} must fit within {}", axis, source.shape(), x.shape());
   }
+  const Tensor added = cast(source, std::max({DType::int64, x.dtype(), source.dtype()}));
   kernels::check_indices("scatter_add", indices, x.shape()[axis]);
   const auto forward = [](Call& call) {
     const kernels::Array values = kernels::reshape(kernels::contiguous(call[0]), {1, call[0].size(), 1});

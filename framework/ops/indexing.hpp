@@ -12,8 +12,8 @@ Tensor gather(const Tensor& x, const Tensor& indices, Axis axis = 0);
 /// broadcast along the other axes.
 Tensor take_along_dim(const Tensor& x, const Tensor& indices, Axis axis);
 
-/// The reverse: `x`, with source[i, j] added at [i, indices[i, j]] along axis 1. The three have one rank, and nothing
-/// broadcasts: only the part of `source` that the indices cover is added.
+/// The reverse: `x`, with source[i, j] added at [i, indices[i, j]] along axis 1. The indices have the shape of the
+/// source.
 Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& indices, const Tensor& source);
 
 /// Reverses the order along one axis or several.

@@ -97,7 +97,8 @@ Tensor pad(const Tensor& x, Axis axis, Count before, Count after, double value) 
 Padded pad_batch(const std::vector<Tensor>& items, Count axes, double value) {
   require(!items.empty(), "pad_batch: there is nothing to join");
   Shape longest = items[0].shape();
-  require(axes > 0 && axes <= longest.rank(), "pad_batch: shape {} has no {} axes to pad", longest, axes);
+  require(axes > 0 && axes <= longest.rank(), "pad_batch: the axes to pad must be from 1 to the rank of {}, but are {}",
+          longest, axes);
   const auto rank = static_cast<int>(axes);
   for (const Tensor& item : items) {
     require(item.rank() == longest.rank() && item.shape().from(rank) == longest.from(rank),

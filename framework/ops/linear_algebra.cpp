@@ -23,9 +23,18 @@ Tensor signs_of(const Tensor& columns) {
   return where(take_along_dim(columns, as_row(argmax(abs(columns), -2)), -2) < 0, -1, 1);
 }
 
-// Vectors that the loss does not use may have equal values.
-Tensor over_gaps(const Tensor& x, const Tensor& values) {
-  return where(x == 0 || identity_for(values), 0, x / (as_row(values) - as_column(values)));
+// turn[i, j] / (values[j] - values[i]), for the gradient `within` the basis of the vectors. At equal values that is 0 /
+// 0. Its limit is 0 if the loss ignores the vectors, or ignores those values, as the nearest rotation does. Otherwise
+// the gradients that arrive do not tell it.
+Tensor over_gaps(const Tensor& turn, const Tensor& within, const Tensor& values, const Tensor& of_values) {
+  if (turn.size() == 0) return turn;
+  const double rounding = 16 * (turn.dtype() == DType::float32 ? 0x1p-23 : 0x1p-52);
+  const Tensor scale = max(abs(within), {-2, -1}, true);
+  const Tensor ignores_values = as_row(of_values) == 0 && as_column(of_values) == 0;
+  const Tensor gaps = as_row(values) - as_column(values);
+  const Tensor are_equal = abs(gaps) <= rounding * as_row(max(abs(values), -1, true));
+  return where(identity_for(values) || scale == 0 || (ignores_values && abs(turn) <= rounding * scale), 0,
+               where(are_equal, std::numeric_limits<double>::quiet_NaN(), turn / gaps));
 }
 
 void fill_with_zeros(std::span<Tensor> grads, std::span<const Tensor> outputs) {
@@ -48,8 +57,9 @@ std::array<Tensor, 3> svd(const Tensor& x) {
     const Tensor turn_u = within_u - transpose(within_u);
     const Tensor turn_v = within_v - transpose(within_v);
     const auto over = [](const Tensor& a, const Tensor& b) { return where(a == 0, 0, a / b); };
-    // Turning u and v apart is harmless at equal values, which is all that u vh, the nearest rotation, needs.
-    const Tensor inner = (over_gaps(turn_u + turn_v, s) + over(turn_u - turn_v, as_row(s) + as_column(s))) / 2;
+    const Tensor inner = (over_gaps(turn_u + turn_v, abs(within_u) + abs(within_v), s, grads[1]) +
+                          over(turn_u - turn_v, as_row(s) + as_column(s))) /
+                         2;
     Tensor total = matmul(matmul(u, inner) + u * as_row(grads[1]), vh);
     if (u.shape()[-2] > s.shape()[-1]) total += matmul(over(grads[0] - matmul(u, within_u), as_row(s)), vh);
     if (vh.shape()[-1] > s.shape()[-1]) {
@@ -72,7 +82,7 @@ std::array<Tensor, 2> eigh(const Tensor& x) {
     fill_with_zeros(grads, outputs);
     const auto& [w, v] = outputs;
     const Tensor within = matmul(transpose(v), grads[1]);
-    const Tensor inner = over_gaps(within - transpose(within), w) / 2;
+    const Tensor inner = over_gaps(within - transpose(within), within, w, grads[0]) / 2;
     inputs.add(0, matmul(matmul(v, inner) + v * as_row(grads[0]), transpose(v)));
   });
   return outputs;

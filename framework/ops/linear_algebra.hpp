@@ -3,7 +3,7 @@
 #include "pairgrad/framework/tensor.hpp"
 
 // Each takes finite matrices, with any leading axes. A vector's sign is such that its largest element is positive.
-// Where two values are equal their vectors are arbitrary, and a loss that depends on them has no finite gradient.
+// Where two values are equal their vectors are arbitrary, and a loss that depends on them gets NaN gradients.
 namespace pairgrad {
 
 /// x [..., m, n] -> u [..., m, k], s [..., k] from the largest, and vh [..., k, n], for the smaller size k.

@@ -85,6 +85,8 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& m
   require(logits.rank() > 0 && logits.shape()[-1] > 0 && logits.shape()[-1] <= most_classes,
           "cross_entropy: the last axis of the logits {} must hold from 1 to {} classes", logits.shape(), most_classes);
   if (is_float(labels.dtype()) && labels.rank() == logits.rank()) return soft_cross_entropy(logits, labels, mask);
+  require(labels.shape() != logits.shape(), "cross_entropy: one-hot labels {} must be floats; convert them with cast",
+          labels.shape());
   const Weighting weighting("cross_entropy", logits.shape().before(-1), labels, mask);
   return weighting.mean_of(surprise(detail::as_float(logits), weighting.cleared(labels)));
 }

@@ -124,7 +124,9 @@ Tensor logsumexp(const Tensor& x, const Over& over, Flag keep_axes) {
   if (reduction.count == 0) return log(sum(values, over, keep_axes));
   const Tensor top = max(values.traced({}), over, true);
   const Tensor shift = where(isnan(top * 0), 0, top);
-  return reshape(log(sum(exp(values - shift), over, true)) + shift, reduction.result);
+  const Tensor total = sum(exp(values - shift), over, true);
+  // A row of minus infinity, as padding may be, gets a gradient of 0.
+  return reshape(where(total, log(where(total, total, 1)) + shift, top), reduction.result);
 }
 
 Tensor any(const Tensor& x, const Over& over, Flag keep_axes) {

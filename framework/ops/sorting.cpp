@@ -44,7 +44,7 @@ Sorted sort(const Tensor& x, Axis axis, Flag descending) {
 
 Sorted topk(const Tensor& x, Count count, Axis axis, Flag largest) {
   require(count >= 0 && count <= x.shape()[checked_axis("topk", x.shape(), axis)],
-          "topk: axis {} of {} has no {} values", axis, x.shape(), count);
+          "topk: the count must be from 0 to the size of axis {} of {}, but is {}", axis, x.shape(), count);
   const Tensor order = slice(sorting_order("topk", x, axis, largest), axis, 0, count);
   return {take_along_dim(x, order, axis), order};
 }

@@ -3,6 +3,7 @@
 import functools
 import json
 import pickle
+import re
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +14,8 @@ import torch
 from torch import Tensor
 
 Tensors = dict[str, Callable[[], Tensor]]
+# Parts of names that compiling, checkpointing, sharding or pickling a whole model adds
+_WRAPPERS = re.compile(r"(?<![^.])(_orig_mod|_(checkpoint|fsdp)_wrapped_module|_modules|_parameters)\.")
 _STORAGES = {
     "FloatStorage": torch.float32,
     "DoubleStorage": torch.float64,
@@ -38,7 +41,10 @@ class _Inert(dict[Any, Any]):
     def ignore(self, _: Any) -> None:
         pass
 
-    __setstate__ = append = extend = add = ignore
+    def __setstate__(self, state: Any) -> None:
+        self.update(state if isinstance(state, dict) else {})  # That of a whole pickled model holds its weights.
+
+    append = extend = add = ignore
 
 
 class _Unpickler(pickle.Unpickler):
@@ -52,7 +58,9 @@ class _Unpickler(pickle.Unpickler):
 def _leaves(value: Any, name: str = "", within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     if type(value).__name__.startswith("_rebuild_parameter"):
         value = value.arguments[0]
-    if isinstance(value, Tensor) or type(value).__name__ == "_rebuild_tensor_v2":
+    if type(value).__name__ == "_rebuild_from_type_v2":  # A tensor with attributes
+        value = value.arguments[0](*value.arguments[2])
+    if isinstance(value, Tensor) or type(value).__name__ in ("_rebuild_tensor_v2", "_rebuild_tensor_v3"):
         yield name, value
     elif isinstance(value, dict | list | tuple) and id(value) not in within:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -70,7 +78,7 @@ def _from_zip(path: Path) -> Tensors:
     @functools.lru_cache(1)  # Many tensors may share one storage.
     def storage(key: str, kind: str) -> Tensor:
         if kind not in _STORAGES:
-            raise ValueError(f"a weight is held in a {kind}, not as floats")
+            raise ValueError(f"a weight is held in a {kind}, not as floats of 16 bits or more")
         return torch.frombuffer(bytearray(archive.read(f"{folder}/data/{key}")), dtype=_STORAGES[kind])
 
     def read(record: _Inert) -> Tensor:
@@ -110,7 +118,9 @@ def tensors_in(path: Path) -> Tensors:
         if len(found) != 1:
             raise ValueError("name the checkpoint, or the index of its shards, within this folder")
         path = found[0]
-    if path.suffix != ".json":
-        return _from_file(path)
-    shards = sorted(set(json.loads(path.read_bytes())["weight_map"].values()))
-    return {name: read for shard in shards for name, read in _from_file(path.parent / shard).items()}
+    if re.search(r"-\d+-of-0*(?!1\.)[1-9]\d*\.", path.name):
+        raise ValueError("it is one shard of several; give their index, or their folder")
+    files = [path]
+    if path.suffix == ".json":
+        files = [path.parent / shard for shard in sorted(set(json.loads(path.read_bytes())["weight_map"].values()))]
+    return {_WRAPPERS.sub("", name): read for file in files for name, read in _from_file(file).items()}

@@ -37,7 +37,7 @@ def main() -> int:
     converting.add_argument("--prefix", help="the stack to take, if not the deepest")
     either = argparse.BooleanOptionalAction
     converting.add_argument("--transpose-bias", action=either, help="the ending node's convention, for OpenFold3")
-    converting.add_argument("--attention-first", action=either, help="the order, for OpenFold's template stack")
+    converting.add_argument("--attention-first", action=either, help="the order, for a template stack")
     converting.add_argument("--overwrite", action="store_true", help="replace the output if it is there")
     args = parser.parse_args()
 

@@ -31,7 +31,11 @@ def _chosen_blocks(tensors: Tensors, prefix: str | None) -> list[tuple[str, str]
     if not stacks:
         raise ValueError("it holds no pair blocks of Boltz, OpenFold, OpenFold3, Protenix or ESMFold")
     most = max(map(len, stacks.values()))
-    fitting = [name for name in stacks if (len(stacks[name]) == most if prefix is None else name == prefix.rstrip("."))]
+    if prefix is None:
+        fitting = [name for name in stacks if len(stacks[name]) == most]
+    else:
+        wanted = prefix.strip(".")
+        fitting = [wanted] if wanted in stacks else [name for name in stacks if f".{wanted}." in f".{name}."]
     if len(fitting) != 1:
         choices = ", ".join(f"{name} ({len(blocks)} blocks)" for name, blocks in stacks.items())
         raise ValueError(f"choose a stack with --prefix, from: {choices}")
@@ -50,6 +54,11 @@ def _take_module(tensors: Tensors, module: str, starts: list[str]) -> dict[str, 
             if (module == "single_attention") == (layout.kind == "AttentionPairBias"):
                 if names := layout.names(tensors, start):
                     theirs = {name.removeprefix(start): tensors.pop(name)() for name in names}
+                    owners = tuple(f"{start}{layer}." for layer in layout.layers.values())
+                    if extra := [name for name in tensors if name.startswith(owners)]:
+                        raise ValueError(f"{extra[0]} has no place in pairgrad's module; merge any adapters first")
+                    if not all(x.is_floating_point() and x.element_size() > 1 for x in theirs.values()):
+                        raise ValueError(f"the weights under {start.rstrip('.')} are quantised")
                     return translate(layout, theirs, module.endswith("incoming"))
     return {}
 
@@ -99,8 +108,9 @@ def convert(
 
     blocks = [_take_block(tensors, *start) for start in starts]
     kind, found = _options(blocks[0])
-    if attention_first and kind != "PairStack":
-        raise ValueError("--attention-first does not apply to a Pairformer")
+    if attention_first and "single_channels" in found:
+        raise ValueError("--attention-first does not apply to a Pairformer with a single track")
+    kind = "PairStack" if attention_first else kind
     found["attention_first"] = bool(attention_first)
     options = {name: found[name] for name in _ORDER[kind].split() if name in found}
     options |= {"transpose_bias": bool(transpose_bias), "mask_transition": is_openfold or is_openfold3}
@@ -112,11 +122,15 @@ def convert(
     }
     write_weights(spec_of(kind, {"blocks": len(blocks), **options}), weights, out)
 
-    start = starts[0][0]
-    if rest := dict.fromkeys(name.removeprefix(start).split(".")[0] for name in tensors if name.startswith(start)):
-        print(f"Left out of each block, as pairgrad's has no such part: {', '.join(rest)}.", file=sys.stderr)
+    owners = [start for start, _ in starts]
+    left = (name.removeprefix(start) for start in owners for name in tensors if name.startswith(start))
+    if rest := dict.fromkeys(
+        ".".join(name.split(".")[:2]) if name.startswith(("pair_stack.", "core.", "tri_")) else name.split(".")[0]
+        for name in left
+    ):
+        print(f"Left out of the blocks, as pairgrad's has no such part: {', '.join(rest)}.", file=sys.stderr)
     fields = ", ".join(f".{name} = {json.dumps(value)}" for name, value in options.items())
     keywords = ", ".join(f"{name}={value}" for name, value in options.items())
     print(f"Wrote {out}. Build the stack as one of these, and then call load_weights:")
     print(f"pg::{kind} stack({{.blocks = {len(blocks)}, .block = {{{fields}}}}}, rng);")
-    print(f"pairgrad.torch.{kind}(blocks={len(blocks)}, {keywords})")
+    print(f"pairgrad.torch.{kind}(blocks={len(blocks)}, {keywords}).eval()")

@@ -99,11 +99,38 @@ def test_calls_that_pairgrad_would_get_wrong_go_to_the_original(calls):
     model.tri_mul_out(pair, mask / 2)
     model.tri_mul_out(pair, mask.clone().requires_grad_())
     model.mlp_pair.train()(pair)
-    model.tri_att_end.starting = True
-    model.tri_att_end(pair, mask)
+    torch.func.jvp(lambda x: model.tri_att_end(x, mask), (pair,), (pair,))
     model.tri_mul_in.linear_z = torch.nn.Sequential(model.tri_mul_in.linear_z, torch.nn.ReLU())
-    model.tri_mul_in(pair, mask)
+    with pytest.warns(match="left alone"):
+        model.tri_mul_in(pair, mask)
     assert model.tri_att_start.to("meta")(pair.to("meta"), mask.to("meta")).is_meta
     assert not calls
     model.mlp_pair.eval()(pair)
     assert len(calls) == 1
+
+
+def test_a_changed_module_is_compared_again():
+    original = randomized(support.boltz()[0]).tri_att_end
+    module, (_, pair, _, mask) = copy.deepcopy(original), inputs()
+    accelerate(module)
+    module.starting = original.starting = True
+    assert_close([module(pair, mask)[0]], [original(pair, mask)[0]])
+    assert type(module) is not type(original)
+    assert type(module)(8, 2, 2)(pair, mask).shape == pair.shape
+
+
+def test_what_a_small_input_cannot_show_is_left_alone():
+    plain = support.boltz()[0].transition_z
+
+    class Clamped(type(plain)):
+        def forward(self, x):
+            return super().forward(x).clamp(-30, 30)
+
+    model = torch.nn.ModuleDict({"clamped": Clamped(8, 16), "scaled": plain, "chosen": copy.deepcopy(plain)})
+    model.scaled.register_buffer("scale", torch.ones(()))
+    model.chosen.activation = torch.relu
+    with pytest.warns(match="swapped 0"):
+        reasons = accelerate(model).left_alone
+    assert f"code from {__name__}" in reasons["clamped"]
+    assert "its scale" in reasons["scaled"] and "its activation" in reasons["chosen"]
+    assert accelerate(model.clamped, ["boltz", __name__]).swapped

@@ -29,7 +29,7 @@ def convert(tmp_path, monkeypatch, capsys):
             cli.main()
         except SystemExit:
             return capsys.readouterr().err
-        stack = eval(capsys.readouterr().out.splitlines()[-1], {"pairgrad": pairgrad}).eval()
+        stack = eval(capsys.readouterr().out.splitlines()[-1], {"pairgrad": pairgrad})
         stack.load_weights(out)
         out.unlink()
         return stack
@@ -65,7 +65,7 @@ def test_a_lightning_checkpoint_converts_without_running_its_code(tmp_path, conv
     others = [argparse.Namespace(rate=numpy.float64(1)), Path("a"), Trap(tmp_path / "ran"), {torch.float32: {1}}]
     torch.save({"hyper_parameters": others, "state_dict": state}, tmp_path / "é 1.ckpt", pickle_protocol=protocol)
     check_stack(convert(tmp_path / "é 1.ckpt"), blocks, call)
-    check_stack(convert(tmp_path / "é 1.ckpt", "--prefix", "state_dict.confidence.layers"), blocks[:1], call)
+    check_stack(convert(tmp_path / "é 1.ckpt", "--prefix", "confidence"), blocks[:1], call)
     assert not (tmp_path / "ran").exists()
 
 
@@ -121,6 +121,23 @@ def test_bad_files_are_named_and_nothing_is_replaced(tmp_path, convert):
     assert "would replace the checkpoint" in convert(tmp_path / "out.safetensors", "--overwrite")
 
 
+def test_wrapped_and_whole_models_convert_and_partial_ones_do_not(tmp_path, convert):
+    block, call = support.boltz()
+    randomized(block).tri_mul_in.p_in.weight.note = "an attribute"
+    torch.save(torch.nn.ModuleList([torch.nn.ModuleDict({"_orig_mod": block})] * 2), tmp_path / "whole.pt")
+    check_stack(convert(tmp_path / "whole.pt"), [block, block], call)
+
+    weights = weights_of([block, block], "layers")
+    for name, content, cause in [
+        ("model-00001-of-00002.bin", weights, "one shard of several"),
+        ("lora.pt", weights | {"layers.1.tri_mul_out.p_in.lora_A": torch.ones(2)}, "lora_A has no place"),
+    ]:
+        torch.save(content, tmp_path / name)
+        assert cause in convert(tmp_path / name)
+    safetensors.torch.save_file({name: x.char() for name, x in weights.items()}, tmp_path / "int8.safetensors")
+    assert "quantised" in convert(tmp_path / "int8.safetensors")
+
+
 def pairgrad_run(*command, folder):
     environment = {**os.environ, "PYTHONPATH": f"{Path(__file__).parent}{os.pathsep}{folder}"}
     program = Path(sys.executable).with_name("pairgrad")
@@ -130,11 +147,12 @@ def pairgrad_run(*command, folder):
 def test_run_swaps_a_programs_modules_and_says_so_if_there_are_none(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("print('own')")
     (tmp_path / "model.py").write_text(
-        "import sys, support, torch\n"
+        "import pickle, sys, support, torch\n"
         "model, call = support.boltz()\n"
         "with torch.inference_mode(), torch.autocast('cpu'):\n"
         "    for _ in range(2):\n"
         "        call(model, *support.inputs())\n"
+        "assert b'pairgrad' not in pickle.dumps(model) and pickle.loads(pickle.dumps(model))\n"
         "print(sys.argv[1:])\n"
     )
     outcome = pairgrad_run(tmp_path / "model.py", "--help", "a b", folder=tmp_path)

@@ -159,6 +159,8 @@ def test_narrow_types_are_computed_in_float32():
     assert {y.dtype for y in results(module, x)} == {torch.bfloat16}
     with torch.autocast("cpu"):
         assert torch.equal(wide(x.float()), expected)
+    outputs = pg.PairformerBlock(8, single_channels=16)(torch.randn(5, 16).bfloat16(), x.float())
+    assert [y.dtype for y in outputs] == [torch.bfloat16, torch.float32]
 
 
 def test_copies_and_pickles_are_independent():
@@ -216,9 +218,12 @@ def test_mistakes_are_named():
         (lambda: module(x[:4]), r"must be \[..., N, N, 8\], but is \[4, 5, 8\]$"),
         (lambda: module(x, torch.ones(5)), r"the mask must be \[5, 5\]"),
         (lambda: module(x, torch.full((5, 5), 0.5)), "holds 0.5"),
+        (lambda: torch.func.jvp(module, (x,), (x,)), "forward-mode"),
+        (lambda: block().to("meta")(x), "a tensor is on meta"),
+        (lambda: pg.PairBlock(8, hidden=None), "hidden must be a bool, an int"),
         (lambda: module(x.long()), "takes float tensors"),
         (lambda: pg.PairBlock(8, head=2), "has no option head"),
-        (lambda: pg.PairBlock(8, heads=True), "heads must be of the kind"),
+        (lambda: pg.PairBlock(8, heads=True), "heads must be an int"),
         (lambda: pg.TriangleAttention(8, node="end"), 'is "starting" or "ending"'),
     ]:
         with pytest.raises((RuntimeError, TypeError), match=message):

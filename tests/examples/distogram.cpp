@@ -380,6 +380,19 @@ TEST_CASE("the trace has the structure's names, lies on it, and is a right-hande
                 "overwrite the input");
 }
 
+TEST_CASE("a file's name is drawn as text, whatever it holds") {
+  const Project project;
+  REQUIRE(run(project.train("run", 2)).status == 0);
+  std::set<std::string> pictures;
+  for (const char* name : {"a.pdb", "<b>a.pdb", "<i>a.pdb", "A.pdb", "é & \xff\n.pdb"}) {
+    pg::replace_file(project / name, helix(9));
+    const Outcome outcome = run({"predict", project / "run", project / name, "--out", project / "out", "--overwrite"});
+    CHECK((outcome.status == 0 && outcome.err.empty()));
+    pictures.insert(read_text(project / "out.png"));
+  }
+  CHECK(pictures.size() == 5);
+}
+
 TEST_CASE("a full standard output is an error, and a chain too long for the memory is cropped or skipped by name") {
   const Project project;
   const auto in_shell = [](const char* script, const Words& words) {

@@ -17,6 +17,8 @@ TEST_CASE("logsumexp takes large, infinite and no values") {
   const std::vector<double> results = pg::logsumexp(x, -1).to_vector();
   CHECK(results[0] == doctest::Approx(1000 + std::log(2)));
   CHECK(std::vector(results.begin() + 1, results.end()) == std::vector{-infinity, infinity, 2.0});
+  const auto last = [](const Tensor& v) { return pg::select(pg::logsumexp(v, -1), 0, -1); };
+  CHECK(deviation(gradient_of(last, pg::slice(x, 0, 1, 4, 2)), pg::tensor({{0.0, 0.0}, {0.0, 1.0}})) == 0);
   CHECK(pg::logsumexp(pg::zeros({0})).item() == -infinity);
 }
 
@@ -52,6 +54,18 @@ TEST_CASE("equal or zero values leave the gradients that exist") {
   };
   const Tensor turn = pg::tensor({{0.0, -1.0, -2.0}, {1.0, 0.0, -1.0}, {2.0, 1.0, 0.0}});
   CHECK(deviation(gradient_of(rotation, pg::eye(3)), turn) < 1e-6);
+  pg::Rng rng(0);
+  const Tensor cotangent = pg::reshape(pg::arange(9.0), {3, 3});
+  for (const DType dtype : float_types) {
+    const Tensor q = pg::svd(pg::randn({500, 3, 3}, rng, dtype))[0];
+    CHECK(deviation(gradient_of(rotation, q),
+                    (cotangent - pg::einsum("nia,ba,nbj->nij", q, pg::cast(cotangent, dtype), q)) / 2) < 1e-5);
+  }
+  const auto root = [&](const Tensor& x) {
+    const auto [values, vectors] = pg::eigh(x);
+    return pg::matmul(vectors * pg::sqrt(values), pg::transpose(vectors)) * cotangent;
+  };
+  CHECK(!all_finite(gradient_of(root, pg::eye(3))));
   CHECK(deviation(gradient_of([](auto& x) { return pg::eigh(x)[0]; }, pg::eye(3)), pg::eye(3)) < 1e-6);
   const Tensor singular = pg::tensor({{1.0, 2.0}, {2.0, 4.0}});
   CHECK(deviation(gradient_of(pg::det, singular), pg::tensor({{4.0, -2.0}, {-2.0, 1.0}})) < 1e-6);

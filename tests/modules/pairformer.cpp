@@ -50,7 +50,7 @@ TEST_CASE("a fresh Pairformer changes nothing, and refuses the wrong tracks, mas
   CHECK_ERROR(block({}, pair), "the single is missing");
   CHECK_ERROR(pg::PairformerBlock({4}, rng)(single, pair), "no single track");
   CHECK_ERROR(block(pg::ones({2, 6}), pair), "must be [..., N, 6] and [..., N, N, 4]");
-  CHECK_ERROR(block(single, pair, pg::ones({3, 3})), "the mask [3, 3] must have the 1 axes");
+  CHECK_ERROR(block(single, pair, pg::ones({3, 3})), "a pair_mask [..., N, N] goes after it");
 
   const TemporaryFolder folder;
   pg::PairformerBlockOptions other = small;

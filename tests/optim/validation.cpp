@@ -73,3 +73,13 @@ TEST_CASE("keep_best needs a number of that name") {
   job.options.validate = nullptr;
   CHECK_ERROR(job.run(folder.path()), "needs a validate function");
 }
+
+TEST_CASE("a run that after_step stops is validated first") {
+  const TemporaryFolder folder;
+  Climb job;
+  job.options.validate_every = 100;
+  job.options.after_step = [](pg::TrainState& state) { state.stop = state.step == 2; };
+  CHECK(job.run(folder.path()).back().scores.at("off") == 1);
+  CHECK(best_bias(folder) == 2);
+  CHECK(read_text(folder / "metrics.csv").ends_with(",2,1\n"));
+}

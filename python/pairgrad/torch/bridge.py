@@ -21,6 +21,9 @@ torch.library.define("pairgrad::backward", f"({_SHARED}, Tensor ticket, Tensor[]
 
 def spec_of(kind: str, options: Mapping[str, Option]) -> str:
     """A module and its options as text, which an operator can take and a pickle can hold."""
+    for name, value in options.items():
+        if not isinstance(value, Option):
+            raise TypeError(f"{kind}: {name} must be a bool, an int, a float or a str, not {type(value).__name__}")
     return json.dumps([kind, options], sort_keys=True)
 
 
@@ -47,6 +50,14 @@ class Blueprint:
 blueprint = functools.cache(Blueprint)
 
 
+def is_transformed() -> bool:
+    """Whether forward-mode derivatives, `torch.func` or `torch.jit.trace` are at work: they need more than we have."""
+    if torch.compiler.is_compiling():
+        return False
+    is_dual = torch.autograd.forward_ad._current_level >= 0
+    return is_dual or torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
+
+
 def run(
     spec: str,
     inputs: Sequence[Tensor | None],
@@ -54,21 +65,24 @@ def run(
     weights: Sequence[Tensor],
     dropout: bool = False,
 ) -> list[Tensor]:
-    """The module's outputs, in the first input's type. It computes in float64 if any value is, else in float32."""
+    """The module's outputs, each in its input's type. It computes in float64 if any value is, else in float32."""
     values = [x for x in inputs if x is not None]
     constants = [x.detach() for x in masks if x is not None]
     if not values or not all(x.is_floating_point() for x in values):
         raise TypeError(f"pairgrad takes float tensors, but got {[x.dtype for x in values]}")
     given = [*values, *constants, *weights]
     for x in given:
-        if x.device.type not in ("cpu", "meta"):
+        if not x.is_cpu and not (x.is_meta and all(other.is_meta for other in given)):
             raise RuntimeError(f"pairgrad computes on the CPU, but a tensor is on {x.device}")
+    if is_transformed():
+        raise RuntimeError("pairgrad's layers do not support forward-mode derivatives, torch.func or torch.jit.trace")
     is_double = any(x.dtype == torch.float64 for x in [*values, *weights])
     given = [x.to(torch.float64 if is_double else torch.float32) for x in given]
     wanted = [x.requires_grad and torch.is_grad_enabled() for x in given]
     present = [x is not None for x in [*inputs, *masks]]
     seed = torch.randint(2**62, ()) if dropout else None
-    return [x.to(values[0].dtype) for x in torch.ops.pairgrad.forward(spec, given, present, wanted, seed)[:-1]]
+    outputs = torch.ops.pairgrad.forward(spec, given, present, wanted, seed)[:-1]
+    return [y.to(x.dtype) for x, y in zip(values, outputs)]
 
 
 class _Ticket(bytearray):

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -39,6 +40,7 @@ def write_weights(spec: str, weights: Mapping[str, Tensor], path: str | os.PathL
 class _Layer(nn.Module):
     def __init__(self, kind: str, options: dict[str, Option]) -> None:
         super().__init__()
+        options = {name: x.item() if isinstance(x, numpy.generic) else x for name, x in options.items()}
         self.options = options
         self._spec = spec_of(kind, options)
         self._names = []

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .bridge import blueprint, run, spec_of
+from .bridge import blueprint, is_transformed, run, spec_of
 from .layers import attribute
 from .names import LAYOUTS, Layout, options_of, translate
 
@@ -43,7 +43,10 @@ class StandIn:
 
     def can_take(self, module: nn.Module, arguments: dict[str, Any]) -> bool:
         first, mask = arguments.get(next(iter(self.defaults))), arguments.get("mask")
-        if not isinstance(first, Tensor) or not first.is_cpu or len(list(module.parameters())) != len(self.names):
+        parameters = list(module.parameters())
+        if not isinstance(first, Tensor) or len(parameters) != len(self.names) or is_transformed():
+            return False
+        if not all(x.is_cpu for x in [first, *parameters]):
             return False
         for name, default in list(self.defaults.items())[1:]:
             if name not in HINTS and name not in (*SWITCHES, "mask") and arguments.get(name, default) is not default:
