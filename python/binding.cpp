@@ -1,4 +1,5 @@
 // pairgrad._core: runs a module forward and backward on tensors that come and go by DLPack.
+#include <dlfcn.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/map.h>
@@ -53,6 +54,17 @@ std::vector<Exported> exported(const std::vector<Array>& arrays) {
                          x.dtype == DType::float32 ? nb::dtype<float>() : nb::dtype<double>());
   }
   return tensors;
+}
+
+// Every OpenMP runtime has GCC's entry point. It is looked up among the libraries that `library` has loaded.
+void use_openmp_of(const std::string& library) {
+  static void* const handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  using Work = const std::function<void(int)>;
+  static const auto parallel =
+      reinterpret_cast<void (*)(void (*)(Work*), Work*, unsigned, unsigned)>(dlsym(handle, "GOMP_parallel"));
+  static const auto number = reinterpret_cast<int (*)()>(dlsym(handle, "omp_get_thread_num"));
+  if (!parallel || !number) return;
+  kernels::work_on([](Work& work) { parallel([](Work* each) { (*each)(number()); }, &work, threads(), 0); });
 }
 
 // One forward pass, and what its backward pass needs. Its tape is current only while it runs, so many can be open.
@@ -146,6 +158,7 @@ NB_MODULE(_core, m) {
   });
   m.attr("version") = version;
   m.def("set_threads", set_threads);
+  m.def("use_openmp_of", use_openmp_of);
   m.def("instruction_set", instruction_set);
   m.def("release_cached_memory", release_cached_memory);
 

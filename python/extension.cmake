@@ -20,6 +20,6 @@ target_sources(pairgrad PRIVATE python/without_blas.cpp)
 target_link_libraries(pairgrad PUBLIC fmt::fmt-header-only PRIVATE xtensor Threads::Threads)
 
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS python/binding.cpp python/modules.cpp)
-target_link_libraries(_core PRIVATE pairgrad)
+target_link_libraries(_core PRIVATE pairgrad ${CMAKE_DL_LIBS})
 pairgrad_warn(_core)
 install(TARGETS _core LIBRARY DESTINATION pairgrad)

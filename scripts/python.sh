@@ -2,6 +2,7 @@
 # The Python in which the bridge is built, tested and timed. It is the peers' PyTorch too.
 
 torch_env=$PWD/build/peers/torch
+export PIP_ROOT_USER_ACTION=ignore
 
 need_torch() {
   [[ ! -e $torch_env/.with-models ]] || return 0
@@ -11,7 +12,7 @@ need_torch() {
     need_apt python3-venv python3-dev
     python3 -m venv "$torch_env"
   fi
-  local install=("$torch_env/bin/python" -m pip install --quiet --root-user-action=ignore)
+  local install=("$torch_env/bin/python" -m pip install --quiet)
   "${install[@]}" torch numpy scipy safetensors matplotlib pytest mypy ruff nanobind scikit-build-core auditwheel patchelf \
     gemmi einops ml-collections biotite rdkit optree pydantic transformers==5.27.1
   # Only their layers are used, which need no more than the above.

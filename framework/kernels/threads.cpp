@@ -19,6 +19,7 @@ namespace {
 
 thread_local bool within_task = false;
 thread_local const Rehearsal* rehearsal = nullptr;
+std::atomic<kernels::Team> host_team = nullptr;
 
 std::atomic<int>& thread_count() {
   static std::atomic<int> count = available_cores();
@@ -151,6 +152,8 @@ void set_threads(int count) {
   thread_count() = count;
 }
 
+void kernels::work_on(Team team) { host_team = team; }
+
 int kernels::free_threads() { return within_task ? 1 : threads(); }
 
 void kernels::parallel_for(Index count, const std::function<void(Index)>& task) {
@@ -160,8 +163,12 @@ void kernels::parallel_for(Index count, const std::function<void(Index)>& task) 
   }
   const auto job = std::make_shared<Job>(count, task);
   const auto start = std::chrono::steady_clock::now();
-  if (!rehearsal) workers().offer(job);
-  job->work(0);
+  if (const Team team = host_team) {
+    team([&](int thread) { job->work(thread); });
+  } else {
+    if (!rehearsal) workers().offer(job);
+    job->work(0);
+  }
   job->finish();
   if (rehearsal)
     rehearsal->seconds_by_tasks[count] +=

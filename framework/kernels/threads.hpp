@@ -29,6 +29,11 @@ class Rehearsal {
 
 namespace kernels {
 
+/// Calls `work` with its number on each of up to `threads()` threads of the host program, and waits for them.
+using Team = void (*)(const std::function<void(int)>& work);
+/// Has all later work run there, where threads of our own would compete with the host's, which spin when idle.
+void work_on(Team team);
+
 /// Runs task(0) ... task(count - 1) on threads that claim them as they come free, and rethrows a task's
 /// exception. Called from within a task, it runs inline.
 void parallel_for(Index count, const std::function<void(Index)>& task);

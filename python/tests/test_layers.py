@@ -190,11 +190,13 @@ def test_forked_loaders_and_other_threads_can_run_layers():
 
 def test_the_number_of_threads_is_pytorchs():
     module, x, usual = pg.Transition(32), torch.randn(10_000, 32), torch.get_num_threads()
-    torch.set_num_threads(usual + 9)
+    torch.set_num_threads(usual + 30)
     before = len(list(Path("/proc/self/task").iterdir()))
-    module(x)
+    with torch.no_grad():
+        module(x)
+    found = len(list(Path("/proc/self/task").iterdir()))
     torch.set_num_threads(usual)
-    assert len(list(Path("/proc/self/task").iterdir())) >= before + 9
+    assert found >= before + 20  # OpenMP may have had a few idle ones.
 
 
 def test_a_whole_graph_compiles():

@@ -1,6 +1,5 @@
 """A C++ module as a PyTorch operator with a gradient."""
 
-import ctypes
 import functools
 import itertools
 import json
@@ -97,19 +96,10 @@ class _Ticket(bytearray):
 
 _tickets: weakref.WeakValueDictionary[int, _Ticket] = weakref.WeakValueDictionary()
 _numbers = itertools.count()
-_process = ctypes.CDLL(None)
-_OPENMP_SPINS = hasattr(_process, "kmp_set_blocktime") and hasattr(_process, "omp_pause_resource_all")
-
-
-def _take_cores() -> None:
-    _core.set_threads(torch.get_num_threads())
-    # The OpenMP threads of LLVM and Intel spin for 200 ms after an operation. A soft pause lets them sleep instead.
-    if _OPENMP_SPINS:
-        _process.omp_pause_resource_all(1)
 
 
 def _start(spec: str, given: list[Tensor], present: list[bool], wanted: list[bool], seed: Tensor | None) -> Any:
-    _take_cores()
+    _core.set_threads(torch.get_num_threads())
     recorded = _core.Pass()
     tensors = [x.detach() for x in given]
     return recorded, recorded.forward(
@@ -132,7 +122,7 @@ def _backward(spec: str, given: list[Tensor], *rest: Any) -> list[Tensor]:
     # A pass is spent by its first backward, and is of no use if its inputs have moved.
     if recorded is None or ticket.addresses != [x.data_ptr() for x in given]:
         recorded = _start(spec, given, present, wanted, seed)[0]
-    _take_cores()
+    _core.set_threads(torch.get_num_threads())
     return recorded.backward([x.detach() for x in cotangents])
 
 
@@ -164,6 +154,7 @@ def _refuse_second_derivative(*_: Any) -> None:
     raise RuntimeError("pairgrad's layers have no second derivative; use the original layers for a gradient penalty")
 
 
+_core.use_openmp_of(torch._C.__file__)
 torch.library.impl("pairgrad::forward", "cpu", _forward)
 torch.library.impl("pairgrad::backward", "cpu", _backward)
 torch.library.register_fake("pairgrad::forward", _forward_shapes)
