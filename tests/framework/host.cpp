@@ -20,7 +20,8 @@ Index status(const std::string& name) {
 }
 
 // The error of `work`, with a limit set a little above what the process has now.
-[[maybe_unused]] std::string error_within(int resource, const char* usage, Index room, const std::function<void()>& work) {
+[[maybe_unused]] std::string error_within(int resource, const char* usage, Index room,
+                                          const std::function<void()>& work) {
   pg::release_cached_memory();
   rlimit usual{};
   getrlimit(resource, &usual);
