@@ -52,6 +52,7 @@ TEST_CASE("a pair block's peak is bounded, and does not fall as it grows" * doct
   }
 }
 
+#ifndef __SANITIZE_ADDRESS__  // Freed blocks are not kept there, so no peak shows.
 TEST_CASE("a tape fills its budget, whatever that is, and so has no cliff") {
   pg::Rng rng(0);
   const pg::Transition module({32}, rng);
@@ -65,6 +66,7 @@ TEST_CASE("a tape fills its budget, whatever that is, and so has no cliff") {
     CHECK(peak_with(budget) - least == doctest::Approx(budget).epsilon(0.1));
   }
 }
+#endif
 
 TEST_CASE("without a tape, 48 blocks take about the memory of one" * doctest::test_suite("slow")) {
   pg::Rng rng(0);
