@@ -77,6 +77,15 @@ template <class V>
 }
 
 template <class V>
+V square_root(V x) {
+#ifdef __aarch64__
+  // xsimd only estimates it there in float32, and gives NaN for an infinity.
+  if constexpr (std::is_same_v<V, Vec<float>>) return vsqrtq_f32(x);
+#endif
+  return xsimd::sqrt(x);
+}
+
+template <class V>
 V normal_density(V x) {
   return exp_of_negative(V(-0.5) * x * x) * V(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
 }
@@ -120,7 +129,7 @@ void apply_to_floats(Formula formula, const Block& block) {
       return is([](V g, V a, V b) { return choose(a == b, g * V(0.5), zero_where(b > a, g)); });
     case Formula::exp: return is([](V x) { return exponential(x); });
     case Formula::log: return is([](V x) { return logarithm(x); });
-    case Formula::sqrt: return is([](V x) { return xsimd::sqrt(x); });
+    case Formula::sqrt: return is([](V x) { return square_root(x); });
     case Formula::sqrt_gradient: return is([](V g, V y) { return g / (y + y); });
     case Formula::tanh: return is([](V x) { return hyperbolic_tangent(x); });
     case Formula::tanh_gradient: return is([](V g, V y) { return g * (V(1) - y * y); });
