@@ -77,15 +77,6 @@ template <class V>
 }
 
 template <class V>
-V square_root(V x) {
-#ifdef __aarch64__
-  // xsimd only estimates it there in float32, and gives NaN for an infinity.
-  if constexpr (std::is_same_v<V, Vec<float>>) return vsqrtq_f32(x);
-#endif
-  return xsimd::sqrt(x);
-}
-
-template <class V>
 V normal_density(V x) {
   return exp_of_negative(V(-0.5) * x * x) * V(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
 }

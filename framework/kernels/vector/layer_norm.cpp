@@ -28,7 +28,7 @@ template <class T, int Rows>
   for_each_vector<T>(c, [&](Index j, auto part) {
     unrolled<Rows>([&](auto i) { inverse[i] = xsimd::fma(centred(i, j, part), centred(i, j, part), inverse[i]); });
   });
-  sum_each<Rows>(inverse, [&](V squares) { return V(1) / xsimd::sqrt(xsimd::fma(squares, share, V(epsilon))); });
+  sum_each<Rows>(inverse, [&](V squares) { return V(1) / square_root(xsimd::fma(squares, share, V(epsilon))); });
   for_each_vector<T>(c, [&](Index j, auto part) {
     const V factor = part.load(scale + j);
     const V shift = part.load(offset + j);

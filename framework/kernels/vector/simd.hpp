@@ -20,6 +20,15 @@ namespace pairgrad::kernels::PAIRGRAD_SET {
 template <class T>
 using Vec = xsimd::batch<T>;
 
+template <class V>
+V square_root(V x) {
+#ifdef __aarch64__
+  // xsimd only estimates it there in float32, and gives NaN for an infinity.
+  if constexpr (std::is_same_v<V, Vec<float>>) return vsqrtq_f32(x);
+#endif
+  return xsimd::sqrt(x);
+}
+
 template <class T>
 constexpr Index lanes = Vec<T>::size;
 
