@@ -24,6 +24,7 @@ need_torch() {
 pip_build() {
   need_build_packages
   need_torch
-  "$torch_env/bin/python" -m pip "$@" --quiet --no-deps --no-build-isolation -C "build-dir=build/extension${CONDA_PREFIX:+-conda}" \
-    -C "cmake.define.PAIRGRAD_WERROR=${PAIRGRAD_WERROR:-OFF}" .
+  "$torch_env/bin/python" -m pip "$@" --quiet --no-deps --no-build-isolation \
+    --config-settings "build-dir=build/extension${CONDA_PREFIX:+-conda}" \
+    --config-settings "cmake.define.PAIRGRAD_WERROR=${PAIRGRAD_WERROR:-OFF}" .
 }
