@@ -2,12 +2,13 @@
 
 import functools
 import json
+import mmap
 import pickle
 import re
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import safetensors
 import torch
@@ -22,6 +23,7 @@ _STORAGES = {
     "HalfStorage": torch.float16,
     "BFloat16Storage": torch.bfloat16,
 }
+_ELEMENT_BYTES = dict(ComplexDouble=16, ComplexFloat=8, Double=8, Long=8, Float=4, Int=4, Half=2, BFloat16=2, Short=2)
 
 
 class _Inert(dict[Any, Any]):
@@ -38,21 +40,27 @@ class _Inert(dict[Any, Any]):
     def __call__(self, *arguments: Any) -> "_Inert":
         return _Inert()
 
-    def ignore(self, _: Any) -> None:
+    def append(self, _: Any) -> None:
         pass
 
     def __setstate__(self, state: Any) -> None:
         self.update(state if isinstance(state, dict) else {})  # That of a whole pickled model holds its weights.
 
-    append = extend = add = ignore
+    extend = add = append
 
 
 class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: IO[bytes], storages: dict[str, Any] | None = None) -> None:
+        super().__init__(file)
+        self.storages = {} if storages is None else storages
+
     def find_class(self, module: str, name: str) -> type:
         return type(name, (_Inert,), {})
 
-    def persistent_load(self, storage: Any) -> Any:
-        return storage
+    def persistent_load(self, saved: Any) -> Any:
+        if saved[0] == "module":  # The old format notes a module's source beside its class.
+            return saved[1]
+        return self.storages.setdefault(saved[2], saved)
 
 
 def _leaves(value: Any, name: str = "", within: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
@@ -60,11 +68,25 @@ def _leaves(value: Any, name: str = "", within: tuple[int, ...] = ()) -> Iterato
         value = value.arguments[0]
     if type(value).__name__ == "_rebuild_from_type_v2":  # A tensor with attributes
         value = value.arguments[0](*value.arguments[2])
-    if isinstance(value, Tensor) or type(value).__name__ in ("_rebuild_tensor_v2", "_rebuild_tensor_v3"):
+    if type(value).__name__ in ("_rebuild_tensor_v2", "_rebuild_tensor_v3"):
         yield name, value
     elif isinstance(value, dict | list | tuple) and id(value) not in within:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _leaves(item, f"{name}.{key}" if name else str(key), (*within, id(value)))
+
+
+def _tensors_of(pickled: Any, bytes_of: Callable[[str], bytes]) -> Tensors:
+    @functools.lru_cache(1)  # Many tensors may share one storage.
+    def storage(key: str, kind: str) -> Tensor:
+        if kind not in _STORAGES:
+            raise ValueError(f"a weight is held in a {kind}, not as floats of 16 bits or more")
+        return torch.frombuffer(bytearray(bytes_of(key)), dtype=_STORAGES[kind])
+
+    def read(record: _Inert) -> Tensor:
+        (_, kind, key, *_), offset, shape, strides, *_ = record.arguments
+        return storage(key, kind.__name__).as_strided(shape, strides, offset).clone()
+
+    return {name: functools.partial(read, record) for name, record in _leaves(pickled)}
 
 
 def _from_zip(path: Path) -> Tensors:
@@ -74,19 +96,28 @@ def _from_zip(path: Path) -> Tensors:
         raise ValueError("it is an archive that torch.save did not write")
     if f"{folder}/byteorder" in archive.namelist() and archive.read(f"{folder}/byteorder") != b"little":
         raise ValueError("it was written on a big-endian machine")
-
-    @functools.lru_cache(1)  # Many tensors may share one storage.
-    def storage(key: str, kind: str) -> Tensor:
-        if kind not in _STORAGES:
-            raise ValueError(f"a weight is held in a {kind}, not as floats of 16 bits or more")
-        return torch.frombuffer(bytearray(archive.read(f"{folder}/data/{key}")), dtype=_STORAGES[kind])
-
-    def read(record: _Inert) -> Tensor:
-        (_, kind, key, *_), offset, shape, strides, *_ = record.arguments
-        return storage(key, kind.__name__).as_strided(shape, strides, offset).clone()
-
     with archive.open(f"{folder}/data.pkl") as file:
-        return {name: functools.partial(read, record) for name, record in _leaves(_Unpickler(file).load())}
+        return _tensors_of(_Unpickler(file).load(), lambda key: archive.read(f"{folder}/data/{key}"))
+
+
+def _from_pickles(path: Path) -> Tensors:
+    """The format before PyTorch 1.6: five pickles, and then each storage after its number of elements."""
+    storages: dict[str, Any] = {}
+    with path.open("rb") as file:
+        if _Unpickler(file).load() != torch.serialization.MAGIC_NUMBER:
+            raise ValueError("it is a pickle that torch.save did not write")
+        _version, _system, pickled, keys = (_Unpickler(file, storages).load() for _ in range(4))
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        end = file.tell()
+    places = {}
+    for key in keys:
+        _, kind, _, _, count, *_ = storages[key]
+        first = end + 8
+        end = first + count * _ELEMENT_BYTES.get(kind.__name__.removesuffix("Storage"), 1)
+        if int.from_bytes(data[first - 8 : first], "little") != count or end > len(data):
+            raise ValueError("it is damaged or truncated")
+        places[key] = slice(first, end)
+    return _tensors_of(pickled, lambda key: data[places[key]])
 
 
 def _from_safetensors(path: Path) -> Tensors:
@@ -106,8 +137,7 @@ def _from_file(path: Path) -> Tensors:
         return _from_safetensors(path)
     if not start.startswith(b"\x80"):
         raise ValueError("it is neither a PyTorch checkpoint nor a safetensors file")
-    # The format before PyTorch 1.6
-    return {name: x.detach for name, x in _leaves(torch.load(path, "cpu", weights_only=True))}
+    return _from_pickles(path)
 
 
 def tensors_in(path: Path) -> Tensors:

@@ -1,6 +1,8 @@
 import argparse
+import functools
 import json
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -57,13 +59,20 @@ class Trap:
         return os.mkdir, (str(self.path),)
 
 
+@pytest.fixture(params=[True, False], ids=["zip", "before 1.6"])
+def save(request):
+    return functools.partial(torch.save, _use_new_zipfile_serialization=request.param)
+
+
 @pytest.mark.parametrize("protocol", [2, 4])
-def test_a_lightning_checkpoint_converts_without_running_its_code(tmp_path, convert, protocol):
+def test_a_lightning_checkpoint_converts_without_running_its_code(tmp_path, convert, save, protocol):
     block, call = support.boltz()
     blocks = [randomized(block), randomized(support.boltz()[0]), block]
     state = weights_of(blocks, "pairformer_module.layers") | weights_of(blocks[:1], "confidence.layers")
     others = [argparse.Namespace(rate=numpy.float64(1)), Path("a"), Trap(tmp_path / "ran"), {torch.float32: {1}}]
-    torch.save({"hyper_parameters": others, "state_dict": state}, tmp_path / "é 1.ckpt", pickle_protocol=protocol)
+    kinds = "bool uint8 int8 int16 int32 int64 bfloat16 float16 float64 complex64 complex128 float8_e5m2".split()
+    others += [torch.zeros(3, dtype=getattr(torch, kind)) for kind in kinds]
+    save({"hyper_parameters": others, "state_dict": state}, tmp_path / "é 1.ckpt", pickle_protocol=protocol)
     check_stack(convert(tmp_path / "é 1.ckpt"), blocks, call)
     check_stack(convert(tmp_path / "é 1.ckpt", "--prefix", "confidence"), blocks[:1], call)
     assert not (tmp_path / "ran").exists()
@@ -105,13 +114,17 @@ def test_openfolds_weights_give_its_output(convert):
     assert_close([stack(case["pair"], case["mask"])[kept]], [case["output"][kept]])
 
 
-def test_bad_files_are_named_and_nothing_is_replaced(tmp_path, convert):
-    torch.save({"a": torch.ones(2)}, tmp_path / "other.pt")
+def test_bad_files_are_named_and_nothing_is_replaced(tmp_path, convert, save):
+    save({"a": torch.ones(2)}, tmp_path / "other.pt")
     (tmp_path / "short.pt").write_bytes((tmp_path / "other.pt").read_bytes()[:200])
+    (tmp_path / "cut.pt").write_bytes((tmp_path / "other.pt").read_bytes()[:-1])
+    (tmp_path / "plain.pt").write_bytes(pickle.dumps({"a": 1}))
     (tmp_path / "empty.pt").touch()
     for name, cause in {
         "other": "no pair blocks",
         "short": "damaged",
+        "cut": "damaged",
+        "plain": "torch.save did not write",
         "empty": "neither",
         "none": "No such file",
     }.items():
@@ -121,10 +134,10 @@ def test_bad_files_are_named_and_nothing_is_replaced(tmp_path, convert):
     assert "would replace the checkpoint" in convert(tmp_path / "out.safetensors", "--overwrite")
 
 
-def test_wrapped_and_whole_models_convert_and_partial_ones_do_not(tmp_path, convert):
+def test_wrapped_and_whole_models_convert_and_partial_ones_do_not(tmp_path, convert, save):
     block, call = support.boltz()
     randomized(block).tri_mul_in.p_in.weight.note = "an attribute"
-    torch.save(torch.nn.ModuleList([torch.nn.ModuleDict({"_orig_mod": block})] * 2), tmp_path / "whole.pt")
+    save(torch.nn.ModuleList([torch.nn.ModuleDict({"_orig_mod": block})] * 2), tmp_path / "whole.pt")
     check_stack(convert(tmp_path / "whole.pt"), [block, block], call)
 
     weights = weights_of([block, block], "layers")
