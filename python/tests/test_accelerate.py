@@ -91,6 +91,19 @@ def test_a_module_that_differs_is_left_alone_with_the_reason():
     assert all(part in reasons[name] for name, part in {**expected, "transition_s": "its parameters"}.items())
 
 
+def test_a_hook_on_all_modules_still_reaches_the_layers_within():
+    model = randomized(support.esmfold()[0]).eval().tri_mul_out
+    _, pair, _, mask = inputs()
+    swaps = accelerate(model)
+    halve = torch.nn.modules.module.register_module_forward_hook(lambda module, given, result: result / 2)
+    try:
+        found = model(pair, mask)
+        swaps.undo()
+        torch.testing.assert_close(found, model(pair, mask))
+    finally:
+        halve.remove()
+
+
 def test_calls_that_pairgrad_would_get_wrong_go_to_the_original(calls):
     model = randomized(support.esmfold(dropout=0.3)[0]).eval()
     accelerate(model)

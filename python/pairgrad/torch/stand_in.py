@@ -31,6 +31,13 @@ VARIANTS = {
 TOLERANCE = 1e-4
 
 
+def _has_global_hooks() -> bool:
+    """They would not be called for the layers within a module."""
+    hooks = nn.modules.module
+    forward = hooks._global_forward_hooks or hooks._global_forward_pre_hooks
+    return bool(forward or hooks._global_backward_hooks or hooks._global_backward_pre_hooks)
+
+
 @dataclass
 class StandIn:
     layout: Layout
@@ -46,7 +53,7 @@ class StandIn:
         parameters = list(module.parameters())
         if not isinstance(first, Tensor) or len(parameters) != len(self.names) or is_transformed():
             return False
-        if not all(x.is_cpu for x in [first, *parameters]):
+        if not all(x.is_cpu for x in [first, *parameters]) or _has_global_hooks():
             return False
         for name, default in list(self.defaults.items())[1:]:
             if name not in HINTS and name not in (*SWITCHES, "mask") and arguments.get(name, default) is not default:
