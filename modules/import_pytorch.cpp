@@ -36,6 +36,18 @@ std::vector<Origin> origins_of(const std::string& path) {
   return origins;
 }
 
+// A Linear's weights are [out, in] there, and a Conv's [out, in, kernel...]. Of others, only the shape can tell.
+Tensor in_our_order(const Tensor& x, const Member& member, const Members& module) {
+  if (x.rank() < 2 || !('/' + member.path).ends_with("/weights")) return x;
+  const Tensor turned = permute(x, in_sequence(x.rank()).from(2) + Axes{1, 0});
+  const bool is_conv = module.settings.contains(member.path.substr(0, member.path.rfind('/') + 1) + "dilation");
+  if (x.rank() == 2 || is_conv || x.shape() != member.value().shape()) return turned;
+  require(turned.shape() != x.shape(),
+          "{} {} fits in either order; call it \"weight\" to load it as it is, or make it a Conv1d or a Conv2d",
+          member.path, x.shape());
+  return x;
+}
+
 // The starts of names under which the file has all of the module's members.
 std::vector<std::string> fitting_prefixes(const detail::ForeignFile& file, const Members& module) {
   std::set<std::string> attached;
@@ -85,9 +97,7 @@ void import_pytorch(const MutableMembers& module, const std::filesystem::path& p
       if (entry == theirs.end() || found.contains(member.path)) continue;
       Tensor x = entry->second;
       if (x.defined() && third) x = chunk(x, 3)[*third];
-      const bool is_out_by_in =
-          x.defined() && x.rank() >= 2 && name != member.path && ('/' + member.path).ends_with("/weights");
-      found[member.path] = is_out_by_in ? permute(x, in_sequence(x.rank()).from(2) + Axes{1, 0}) : x;
+      found[member.path] = x.defined() && name != member.path ? in_our_order(x, member, module) : x;
       weights.erase(entry->first);
     }
   }

@@ -69,6 +69,25 @@ TEST_CASE("PyTorch's convolution weights load, even when all their sizes are equ
   CHECK(same_bits(conv.weights, pg::einsum("oiyx->yxio", theirs)));
 }
 
+TEST_CASE("a module's own weights of several axes load from PyTorch in the one order that fits") {
+  struct Own {
+    pg::Parameter weights;
+    void visit(pg::Visitor& v) { v("weights", weights); }
+  };
+  pg::Rng rng(0);
+  const TemporaryFolder folder;
+  const auto imported = [&](const Tensor& theirs, const Shape& ours) {
+    pg::save_arrays(folder / "w.npz", {{"weight", theirs}});
+    Own own{pg::Parameter(pg::zeros(ours))};
+    pg::import_pytorch(own, folder / "w.npz");
+    return own.weights.value();
+  };
+  const Tensor theirs = pg::randn({2, 3, 4}, rng);
+  CHECK(same_bits(imported(theirs, {2, 3, 4}), theirs));
+  CHECK(same_bits(imported(theirs, {4, 3, 2}), pg::einsum("oik->kio", theirs)));
+  CHECK_ERROR(imported(pg::randn({3, 2, 3}, rng), {3, 2, 3}), "either order");
+}
+
 TEST_CASE("parameters are listed with their paths, and tied ones once") {
   pg::Rng rng(0);
   pg::Transition module({.channels = 2, .factor = 1, .bias = false}, rng);
