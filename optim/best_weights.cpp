@@ -8,7 +8,7 @@ namespace pairgrad {
 
 BestWeights::BestWeights(std::filesystem::path path, Best best) : path_(std::move(path)), best_(std::move(best)) {
   if (!std::filesystem::exists(path_)) return;
-  Metadata saved = load_arrays(path_, {[](const std::string& /*name*/) { return false; }}).metadata;
+  Metadata saved = load_metadata(path_);
   require(saved["best/of"] == criterion(), "{} was kept for \"{}\", not \"{}\"; move it away to keep another",
           path_.string(), saved["best/of"], criterion());
   score_ = std::strtod(saved["best/score"].c_str(), nullptr);

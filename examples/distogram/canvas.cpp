@@ -76,7 +76,7 @@ void Canvas::text(Spot spot, const std::string& words, const TextStyle& style) {
   int height = 0;
   pango_layout_get_pixel_size(layout, &width, &height);
   cairo_move_to(pen_.get(), -style.align * width, -0.5 * height);
-  cairo_set_source_rgb(pen_.get(), style.colour[0], style.colour[1], style.colour[2]);
+  cairo_set_source_rgb(pen_.get(), ink[0], ink[1], ink[2]);
   pango_cairo_show_layout(pen_.get(), layout);
   g_free(valid);
   pango_font_description_free(font);

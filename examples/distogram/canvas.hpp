@@ -23,9 +23,8 @@ struct Box {
 };
 
 struct TextStyle {
-  double size = 16;
+  double size = 14;
   double align = 0.5;  ///< How much of the text lies left of its spot
-  Colour colour = ink;
   bool upright = true;
   double widest = 1e5;  ///< Longer text loses its middle.
 };

@@ -44,12 +44,11 @@ void write_prediction(const Model& model, const Example& example, const Chain& c
   fs::create_directories(fs::absolute(prefix).parent_path());
   const Prediction prediction = model.predict(example);
   pg::save_array(prefix + ".npy", prediction.distances);
-  pg::Tensor trace = trace_of(prediction, example);
-  if (!chain.points.empty()) trace = superposed(trace, trace_of(chain));
+  const pg::Tensor trace = trace_of(prediction, example, chain);
   pg::replace_file(prefix + ".pdb", as_pdb(trace, chain));
   draw_figure(prefix + ".png", title_of(chain), chain, example, prediction.distances, trace);
   fmt::print("{0}: wrote {1}.npy, {1}.pdb and {1}.png{2}\n", title_of(chain), prefix,
-             chain.points.empty() ? "" : fmt::format("; RMSD {:.3f} Å", rmsd(trace, trace_of(chain))));
+             chain.points.empty() ? "" : fmt::format("; RMSD {:.3f} Å", rmsd(trace, chain)));
 }
 
 // An ending for each chain's files that is safe in a path, and distinct even where the file system ignores case.

@@ -12,7 +12,6 @@ constexpr double margin = 72;
 constexpr double maps_top = 112;
 constexpr Colour grey{0.72, 0.72, 0.74};
 constexpr Colour blue{0.12, 0.35, 0.63};
-constexpr TextStyle small{.size = 14};
 
 // From dark for near to pale for far, so that the contacts and the distances look alike.
 std::vector<Colour> colours_of(const pg::Tensor& shares) {
@@ -31,9 +30,9 @@ std::vector<Colour> colours_of(const pg::Tensor& shares) {
 
 void frame(Canvas& canvas, const Box& box, const std::string& axis, pg::Index last) {
   canvas.outline(box);
-  canvas.text({box.left, box.bottom() + 15}, "1", {.size = 14, .align = 0});
-  canvas.text({box.middle(), box.bottom() + 15}, axis, small);
-  canvas.text({box.right(), box.bottom() + 15}, std::to_string(last), {.size = 14, .align = 1});
+  canvas.text({box.left, box.bottom() + 15}, "1", {.align = 0});
+  canvas.text({box.middle(), box.bottom() + 15}, axis);
+  canvas.text({box.right(), box.bottom() + 15}, std::to_string(last), {.align = 1});
 }
 
 void draw_heading(Canvas& canvas, const Box& box, const std::string& words) {
@@ -48,7 +47,7 @@ void draw_map(Canvas& canvas, int place, const std::string& heading, const pg::T
   canvas.image(box, colours_of(pg::gather(pg::gather(shares, shown, 0), shown, 1)), static_cast<int>(shown.size()));
   draw_heading(canvas, box, heading);
   frame(canvas, box, "residue", n);
-  if (place == 0) canvas.text({box.left - 16, box.top + side / 2}, "residue", {.size = 14, .upright = false});
+  if (place == 0) canvas.text({box.left - 16, box.top + side / 2}, "residue", {.upright = false});
 }
 
 void draw_scale(Canvas& canvas, double left) {
@@ -58,7 +57,7 @@ void draw_scale(Canvas& canvas, double left) {
   for (const int tick : {0, 8, 16, 24, 32}) {
     const double y = box.bottom() - tick / last_bin_centre * side;
     canvas.line({{box.right(), y}, {box.right() + 4, y}}, ink);
-    canvas.text({box.right() + 8, y}, fmt::format("{} Å", tick), {.size = 14, .align = 0});
+    canvas.text({box.right() + 8, y}, fmt::format("{} Å", tick), {.align = 0});
   }
 }
 
@@ -81,11 +80,10 @@ void draw_traces(Canvas& canvas, const Box& box, const pg::Tensor& trace, const 
     canvas.line({spot(i - 1), spot(i)}, i < n ? blue : grey, std::clamp((i < n ? 0.3 : 0.45) * scale, 1.0, 5.0));
   }
 
-  draw_heading(canvas, box,
-               has_truth ? fmt::format("3-D trace, RMSD {:.2f} Å", rmsd(trace, trace_of(chain))) : "3-D trace");
+  draw_heading(canvas, box, has_truth ? fmt::format("3-D trace, RMSD {:.2f} Å", rmsd(trace, chain)) : "3-D trace");
   const auto key = [&](double left, double length, Colour colour, double width, const char* words) {
     canvas.line({{left, box.bottom() + 15}, {left + length, box.bottom() + 15}}, colour, width);
-    canvas.text({left + length + 7, box.bottom() + 15}, words, {.size = 14, .align = 0});
+    canvas.text({left + length + 7, box.bottom() + 15}, words, {.align = 0});
   };
   key(box.left, 16, blue, 3, "predicted");
   if (has_truth) key(box.left + 104, 16, grey, 4, "true");
@@ -98,7 +96,7 @@ void draw_loss(Canvas& canvas, const Box& box, const std::vector<pg::StepMetrics
   const auto y_of = [&](double loss) { return box.bottom() - loss / top * box.height; };
   for (const double share : {0.0, 0.25, 0.5, 0.75, 1.0}) {
     canvas.line({{box.left, y_of(share * top)}, {box.right(), y_of(share * top)}}, {0.9, 0.9, 0.9});
-    canvas.text({box.left - 8, y_of(share * top)}, fmt::format("{:.3g}", share * top), {.size = 14, .align = 1});
+    canvas.text({box.left - 8, y_of(share * top)}, fmt::format("{:.3g}", share * top), {.align = 1});
   }
   std::vector<Spot> each;
   std::vector<Spot> smooth;
@@ -112,7 +110,7 @@ void draw_loss(Canvas& canvas, const Box& box, const std::vector<pg::StepMetrics
   canvas.line(smooth, blue, 2);
   draw_heading(canvas, box, "Training loss, at each step and smoothed");
   frame(canvas, box, "step", last + 1);
-  canvas.text({box.left - 48, box.top + box.height / 2}, "cross-entropy", {.size = 14, .upright = false});
+  canvas.text({box.left - 48, box.top + box.height / 2}, "cross-entropy", {.upright = false});
 }
 
 }  // namespace

@@ -73,7 +73,7 @@ Scores score(const Model& model, const std::vector<Chain>& chains, bool with_tra
   for (const Chain& chain : chains) {
     const Example example = example_of(chain);
     const Prediction prediction = model.predict(example);
-    if (with_traces) rmsds.push_back(rmsd(superposed(trace_of(prediction, example), trace_of(chain)), trace_of(chain)));
+    if (with_traces) rmsds.push_back(rmsd(trace_of(prediction, example, chain), chain));
     mean.model += error_of(prediction.distances, example) / count;
     mean.by_offset += error_of(pg::gather(model.baselines.by_offset, example.offsets), example) / count;
     mean.by_hops += error_of(pg::gather(model.baselines.by_hops, hops_of(example.contacts)), example) / count;

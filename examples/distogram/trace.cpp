@@ -50,6 +50,14 @@ double handedness(const pg::Tensor& trace, const Example& example) {
   return pg::sum(has_no_gap * pg::where(first_to_last(example.contacts), twists, -twists)).item();
 }
 
+// `trace`, moved and turned, but never mirrored, to lie as near as it can to `target`: Kabsch's method.
+pg::Tensor superposed(const pg::Tensor& trace, const pg::Tensor& target) {
+  const pg::Tensor centred = pg::cast(trace - pg::mean(trace, 0), target.dtype());
+  const auto [u, s, vh] = pg::svd(pg::matmul(pg::transpose(centred), target - pg::mean(target, 0)));
+  const pg::Tensor unmirrored = u * pg::where(pg::arange(3) == 2, pg::det(pg::matmul(u, vh)), 1);
+  return pg::matmul(centred, pg::matmul(unmirrored, vh)) + pg::mean(target, 0);
+}
+
 bool fits_pdb(const ResidueName& residue) {
   static const std::regex form(R"([A-Za-z0-9]{1,3} (-\d{1,3}|\d{1,4})[A-Za-z]?)");
   return std::regex_match(residue.kind + ' ' + residue.number, form);
@@ -57,9 +65,10 @@ bool fits_pdb(const ResidueName& residue) {
 
 }  // namespace
 
-pg::Tensor trace_of(const Prediction& prediction, const Example& example) {
-  const pg::Tensor trace = refined(first_guess(prediction.distances), prediction);
-  return (trace - pg::mean(trace, 0)) * (handedness(trace, example) < 0 ? -1 : 1);
+pg::Tensor trace_of(const Prediction& prediction, const Example& example, const Chain& chain) {
+  const pg::Tensor points = refined(first_guess(prediction.distances), prediction);
+  const pg::Tensor trace = (points - pg::mean(points, 0)) * (handedness(points, example) < 0 ? -1 : 1);
+  return chain.points.empty() ? trace : superposed(trace, trace_of(chain));
 }
 
 pg::Tensor trace_of(const Chain& chain) {
@@ -68,16 +77,8 @@ pg::Tensor trace_of(const Chain& chain) {
   return pg::tensor(values, pg::Shape{std::ssize(chain.points), 3});
 }
 
-// Kabsch's method.
-pg::Tensor superposed(const pg::Tensor& trace, const pg::Tensor& target) {
-  const pg::Tensor centred = pg::cast(trace - pg::mean(trace, 0), target.dtype());
-  const auto [u, s, vh] = pg::svd(pg::matmul(pg::transpose(centred), target - pg::mean(target, 0)));
-  const pg::Tensor unmirrored = u * pg::where(pg::arange(3) == 2, pg::det(pg::matmul(u, vh)), 1);
-  return pg::matmul(centred, pg::matmul(unmirrored, vh)) + pg::mean(target, 0);
-}
-
-double rmsd(const pg::Tensor& trace, const pg::Tensor& target) {
-  return pg::sqrt(3 * pg::squared_error(trace, target)).item();
+double rmsd(const pg::Tensor& trace, const Chain& chain) {
+  return pg::sqrt(3 * pg::squared_error(trace, trace_of(chain))).item();
 }
 
 std::string as_pdb(const pg::Tensor& trace, const Chain& chain) {

@@ -121,8 +121,7 @@ bool run_training(const Training& training) {
   const Prediction prediction = model.predict(example);
   const std::string title = fmt::format("{}, not trained on: mean distance error {:.2f} Å", title_of(chain),
                                         error_of(prediction.distances, example));
-  draw_figure(picture, title, chain, example, prediction.distances,
-              superposed(trace_of(prediction, example), trace_of(chain)), history);
+  draw_figure(picture, title, chain, example, prediction.distances, trace_of(prediction, example, chain), history);
   fmt::print("The weights and the metrics are in {}, and the picture is {}\n", training.out.string(), picture.string());
   return true;
 }
@@ -141,7 +140,7 @@ Model load_model(const fs::path& run) {
   const bool has_checkpoint = fs::exists(run / pg::RunFolder::checkpoint_name);
   const fs::path file = run / (has_checkpoint ? pg::RunFolder::checkpoint_name : pg::RunFolder::weights_name);
   pg::require(fs::exists(file), "{} holds no weights; give the --out of a training run", run.string());
-  pg::Metadata saved = pg::load_arrays(file, {[](const std::string& /*name*/) { return false; }}).metadata;
+  pg::Metadata saved = pg::load_metadata(file);
   if (has_checkpoint) {
     pg::require(saved["step"] != "0", "{} holds no weights yet; finish the run with train --resume", run.string());
     if (saved["step"] != saved["options/steps"]) {

@@ -20,9 +20,7 @@ class Drawing {
  public:
   Drawing(const Recording& recording, const Members& module) : recording_(recording) {
     std::map<Index, std::string> paths;
-    for (const Member& member : module) {
-      if (member.parameter) paths.try_emplace(member.parameter->identity(), member.path);
-    }
+    for (const auto& [path, parameter] : named_parameters(module)) paths[parameter.identity()] = path;
     for (const auto& [parameter, slot] : recording.imports()) {
       declare(slot, paths.try_emplace(parameter.slot, "parameter").first->second, "plain");
     }

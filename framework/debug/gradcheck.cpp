@@ -43,10 +43,9 @@ std::string describe(const GradcheckReport::Row& row) {
 GradcheckReport report_of(Experiment& experiment, std::size_t inputs, const std::optional<Members>& module,
                           const GradcheckOptions& options) {
   std::map<Index, std::string> paths;
-  for (const Member& member : module.value_or(Members{})) {
-    if (!member.parameter) continue;
-    member.parameter->value();  // Makes it a variable, even if the function never reads it.
-    paths.try_emplace(member.parameter->identity(), member.path);
+  for (const auto& [path, parameter] : named_parameters(module.value_or(Members{}))) {
+    parameter.value();  // Makes it a variable, even if the function never reads it.
+    paths[parameter.identity()] = path;
   }
   experiment.start();
   GradcheckReport report{{}, experiment.faults};

@@ -36,7 +36,12 @@ struct ReadOptions {
 Arrays load_arrays(const std::filesystem::path& path, const ReadOptions& options = {});
 /// The same, for a file that holds one array.
 Tensor load_array(const std::filesystem::path& path);
-/// The same, for a file's bytes.
+/// Only the file's metadata.
+inline Metadata load_metadata(const std::filesystem::path& path) {
+  return load_arrays(path, {[](const std::string& /*name*/) { return false; }}).metadata;
+}
+
+/// `load_arrays`, for a file's bytes.
 Arrays parse_arrays(std::string_view bytes, const ReadOptions& options = {});
 
 /// Writes the format that the name ends in, .npy, .npz or .safetensors, replacing the file atomically.

@@ -87,17 +87,10 @@ Array as_matrices(const Array& x) {
   return is_column_major ? transpose(contiguous(transpose(x))) : contiguous(x);
 }
 
-void matmul_into(const Array& out, const Array& a, const Array& b, Array start) {
+void matmul_into(const Array& out, const Array& a, const Array& b, const Array& start) {
   if (out.size() == 0) return;
-  if (start.defined() &&
-      (start.rank() == 0 || (start.strides[-1] != 1 && out.shape[-1] > 1) || start.shape[-1] != out.shape[-1])) {
-    start = contiguous(broadcast(start, out.shape));
-  }
-  if (start.defined() && start.shape != out.shape) start = broadcast(start, out.shape);
-  const auto batched = [&](const Array& x) { return broadcast(x, out.shape.before(-2) + x.shape.from(-2)); };
-  with_float_type(a.dtype, [&]<class T>() {
-    out.rank() == 2 ? multiply_all<T>(a, b, out, start) : multiply_all<T>(batched(a), batched(b), out, start);
-  });
+  const Array starts = start.defined() ? broadcast(start, out.shape) : start;
+  with_float_type(a.dtype, [&]<class T>() { multiply_all<T>(a, b, out, starts); });
 }
 
 void PackedFactor::multiply_into(const Array& out, const Array& a, const Array& b, const Array& start) {

@@ -19,7 +19,7 @@ Tensor identity_for(const Tensor& values) { return eye(values.shape()[-1], DType
 
 // LAPACK's signs differ between versions, and jump as the matrix changes. [..., 1, columns]
 Tensor signs_of(const Tensor& columns) {
-  if (columns.size() == 0) return ones({1}, columns.dtype());
+  if (columns.size() == 0) return ones({1, 1}, columns.dtype());
   return where(take_along_dim(columns, as_row(argmax(abs(columns), -2)), -2) < 0, -1, 1);
 }
 
@@ -47,8 +47,7 @@ std::array<Tensor, 3> svd(const Tensor& x) {
   const Tensor input = checked_matrices("svd", x, false);
   const auto [left, values, right] = kernels::svd(input);
   const Tensor signs = signs_of(left);
-  std::array<Tensor, 3> outputs{Tensor(left) * signs, values,
-                                Tensor(right) * (signs.rank() > 1 ? transpose(signs) : signs)};
+  std::array<Tensor, 3> outputs{Tensor(left) * signs, values, Tensor(right) * transpose(signs)};
   record_many("svd", outputs, {&input, 1}, [outputs](std::span<Tensor> grads, InputGradients& inputs) {
     fill_with_zeros(grads, outputs);
     const auto& [u, s, vh] = outputs;

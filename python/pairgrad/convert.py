@@ -1,5 +1,6 @@
 """`pairgrad convert`: a model's pair stack, under pairgrad's names."""
 
+import itertools
 import json
 import re
 import sys
@@ -49,17 +50,17 @@ def _chosen_blocks(tensors: Tensors, prefix: str | None) -> list[tuple[str, str]
 
 def _take_module(tensors: Tensors, module: str, starts: list[str]) -> dict[str, Tensor]:
     """Removes its weights from `tensors`. Empty if it is not there."""
-    for start in starts:
-        for layout in LAYOUTS:
-            if (module == "single_attention") == (layout.kind == "AttentionPairBias"):
-                if names := layout.names(tensors, start):
-                    theirs = {name.removeprefix(start): tensors.pop(name)() for name in names}
-                    owners = tuple(f"{start}{layer}." for layer in layout.layers.values())
-                    if extra := [name for name in tensors if name.startswith(owners)]:
-                        raise ValueError(f"{extra[0]} has no place in pairgrad's module; merge any adapters first")
-                    if not all(x.is_floating_point() and x.element_size() > 1 for x in theirs.values()):
-                        raise ValueError(f"the weights under {start.rstrip('.')} are quantised")
-                    return translate(layout, theirs, module.endswith("incoming"))
+    layouts = [each for each in LAYOUTS if (module == "single_attention") == (each.kind == "AttentionPairBias")]
+    for start, layout in itertools.product(starts, layouts):
+        if not (names := layout.names(tensors, start)):
+            continue
+        theirs = {name.removeprefix(start): tensors.pop(name)() for name in names}
+        owners = tuple(f"{start}{layer}." for layer in layout.layers.values())
+        if extra := [name for name in tensors if name.startswith(owners)]:
+            raise ValueError(f"{extra[0]} has no place in pairgrad's module; merge any adapters first")
+        if not all(x.is_floating_point() and x.element_size() > 1 for x in theirs.values()):
+            raise ValueError(f"the weights under {start.rstrip('.')} are quantised")
+        return translate(layout, theirs, module.endswith("incoming"))
     return {}
 
 

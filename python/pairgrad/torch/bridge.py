@@ -1,11 +1,10 @@
 """A C++ module as a PyTorch operator with a gradient."""
 
-import functools
 import itertools
 import json
 import weakref
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,13 +25,13 @@ def spec_of(kind: str, options: Mapping[str, Option]) -> str:
     return json.dumps([kind, options], sort_keys=True)
 
 
-class Blueprint:
+class Blueprint(NamedTuple):
     """What a spec stands for: the module's formula, and the paths and shapes of its weights, in order."""
 
-    def __init__(self, spec: str) -> None:
-        self.kind, self.options = json.loads(spec)
-        self.formula = _core.Formula(self.kind, self.options, 0)
-        self.shapes = {path: tuple(x.shape) for path, x in self.formula.take_weights()}
+    kind: str
+    options: dict[str, Any]
+    formula: _core.Formula
+    shapes: dict[str, tuple[int, ...]]
 
     def check(self, weights: Mapping[str, Tensor]) -> None:
         faults = [f"{path} is unexpected" for path in weights if path not in self.shapes]
@@ -46,7 +45,21 @@ class Blueprint:
             raise ValueError(f"the weights do not fit pairgrad's {self.kind}: {', '.join(faults[:3])}{more}")
 
 
-blueprint = functools.cache(Blueprint)
+_blueprints: dict[str, Blueprint] = {}
+
+
+def initial_weights(spec: str, seed: int) -> dict[str, Tensor]:
+    kind, options = json.loads(spec)
+    formula = _core.Formula(kind, options, seed)
+    weights = dict(formula.take_weights())
+    _blueprints[spec] = Blueprint(kind, options, formula, {path: tuple(x.shape) for path, x in weights.items()})
+    return weights
+
+
+def blueprint(spec: str) -> Blueprint:
+    if spec not in _blueprints:
+        initial_weights(spec, 0)
+    return _blueprints[spec]
 
 
 def is_transformed() -> bool:

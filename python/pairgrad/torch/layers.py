@@ -10,8 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from .. import _core
-from .bridge import Option, blueprint, run, spec_of
+from .bridge import Option, blueprint, initial_weights, run, spec_of
 
 _SETTING = "pairgrad_setting/"
 
@@ -44,7 +43,7 @@ class _Layer(nn.Module):
         self.options = options
         self._spec = spec_of(kind, options)
         self._names = []
-        for path, x in _core.Formula(kind, options, int(torch.randint(2**62, (), device="cpu"))).take_weights():
+        for path, x in initial_weights(self._spec, int(torch.randint(2**62, (), device="cpu"))).items():
             *owners, name = path.split("/")
             owner: nn.Module = self
             for part in owners:
