@@ -20,6 +20,8 @@ set_target_properties(pairgrad PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_features(pairgrad PUBLIC cxx_std_20)
 target_include_directories(pairgrad PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_precompile_headers(pairgrad PRIVATE <fmt/format.h> <algorithm> <atomic> <cmath> <filesystem> <functional> <map>
+                                           <memory> <mutex> <optional> <set> <span> <vector>)
 pairgrad_warn(pairgrad)
 pairgrad_tune(pairgrad)
 

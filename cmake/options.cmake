@@ -4,13 +4,13 @@ function(pairgrad_warn target)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic $<$<BOOL:${PAIRGRAD_WERROR}>:-Werror>)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     # GCC 12 raises these falsely, inside std::string and its own AVX-512 headers.
-    target_compile_options(${target} PRIVATE -Wno-restrict -Wno-uninitialized -Wno-maybe-uninitialized)
+    target_compile_options(${target} PRIVATE -Wno-restrict -Wno-stringop-overflow -Wno-uninitialized -Wno-maybe-uninitialized)
   endif()
 endfunction()
 
 function(pairgrad_tune target)
   # A user's project that chose no build type still gets fast code.
-  target_compile_options(${target} PRIVATE $<$<CONFIG:>:-O3> -fno-math-errno -Wno-psabi
+  target_compile_options(${target} PRIVATE "$<$<CONFIG:>:-O3;-DNDEBUG>" -fno-math-errno -Wno-psabi
                                            -fmacro-prefix-map=${PROJECT_SOURCE_DIR}=pairgrad)
 endfunction()
 
