@@ -31,6 +31,8 @@ function(pairgrad_instruction_set set)
   if(ARGN)
     # In every build type, so that no function with these instructions is left for the linker to share.
     target_compile_options(${target} PRIVATE ${ARGN} -O3 -fno-lto)
+    # Tuning for Zen, as under -march=native, makes GCC load a product's factors again for each multiplication.
+    target_compile_options(${target} PRIVATE -mtune=generic)
   endif()
   target_sources(pairgrad PRIVATE $<TARGET_OBJECTS:${target}>)
 endfunction()
