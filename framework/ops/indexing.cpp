@@ -1,5 +1,6 @@
 #include "pairgrad/framework/ops/indexing.hpp"
 
+#include "pairgrad/framework/context.hpp"
 #include "pairgrad/framework/kernels/indexing.hpp"
 #include "pairgrad/framework/operation.hpp"
 #include "pairgrad/framework/ops/arithmetic.hpp"
@@ -9,16 +10,31 @@
 namespace pairgrad {
 namespace {
 
+using kernels::Array;
+
 Tensor column_less_row(std::string_view name, const Tensor& x) {
   require(x.rank() >= 2, "{}: shape {} needs at least two axes", name, x.shape());
   return arange(x.shape()[-1]) - unsqueeze(arange(x.shape()[-2]), 1);
 }
 
 // Where the elements that `indices` pick along an axis lie in a row-major tensor of this shape.
-Tensor flat_positions(const Shape& shape, const Tensor& indices, int axis, const Shape& extent) {
+Array flat_positions(const Shape& shape, const Array& indices, int axis, const Shape& extent) {
+  const AtOnce at_once;
   Tensor others = zeros({}, DType::int64);
-  for (int i = 0; i < shape.rank(); ++i) others = unsqueeze(others * shape[i], -1) + arange(i == axis ? 1 : extent[i]);
-  return others + indices * shape.from(axis + 1).elements();
+  for (int i = 0; i < shape.rank(); ++i) {
+    others = unsqueeze(others * shape[i], -1) + arange(i == axis ? 1 : extent[i]);
+  }
+  return kernels::contiguous(others + Tensor(indices) * shape.from(axis + 1).elements());
+}
+
+Array as_list(const Array& x) { return kernels::reshape(kernels::contiguous(x), {1, x.size(), 1}); }
+
+// Each of these two is the other's gradient.
+Array taken(const Array& x, const Array& positions) {
+  return kernels::reshape(kernels::gather(as_list(x), positions), positions.shape);
+}
+Array scattered(const Array& values, const Array& positions, const Shape& shape) {
+  return kernels::reshape(kernels::scatter_add(as_list(values), positions, shape.elements()), shape);
 }
 
 }  // namespace
@@ -33,17 +49,17 @@ Tensor gather(const Tensor& x, const Tensor& indices, Axis axis) {
   result.replace(axis, indices.rank(), picked);
   const std::string table = std::string(result).replace(axis, indices.rank(), "N");
 
-  const auto in_three_axes = [axis](const kernels::Array& values, const Shape& of_x, Index middle) {
+  const auto in_three_axes = [axis](const Array& values, const Shape& of_x, Index middle) {
     return kernels::reshape(kernels::contiguous(values),
                             {of_x.before(axis).elements(), middle, of_x.from(axis + 1).elements()});
   };
   const auto forward = [=](Call& call) {
-    const kernels::Array rows = in_three_axes(call[0], call[0].shape, call[0].shape[axis]);
+    const Array rows = in_three_axes(call[0], call[0].shape, call[0].shape[axis]);
     return kernels::reshape(kernels::gather(rows, kernels::contiguous(call[1])), call.shape);
   };
-  const auto backward = [=](const kernels::Array& grad, const Call& call, InputGradients& inputs) {
+  const auto backward = [=](const Array& grad, const Call& call, InputGradients& inputs) {
     const Shape& of_x = inputs.shape(0);
-    const kernels::Array rows = in_three_axes(grad, of_x, call[1].size());
+    const Array rows = in_three_axes(grad, of_x, call[1].size());
     inputs.add(0, kernels::reshape(kernels::scatter_add(rows, kernels::contiguous(call[1]), of_x[axis]), of_x));
   };
   return operate({"gather", table + ',' + picked + "->" + result, shape, x.dtype(), forward, {0b10}, backward},
@@ -59,7 +75,18 @@ Tensor take_along_dim(const Tensor& x, const Tensor& indices, Axis axis) {
             indices.shape(), axis);
   }
   kernels::check_indices("take_along_dim", indices, x.shape()[axis]);
-  return gather(reshape(x, {x.size()}), flat_positions(x.shape(), indices, axis, x.shape()));
+  Shape shape = x.shape();
+  shape[axis] = 1;
+  const auto forward = [axis](Call& call) {
+    return taken(call[0], flat_positions(call[0].shape, call[1], axis, call[0].shape));
+  };
+  const auto backward = [axis](const Array& grad, const Call& call, InputGradients& inputs) {
+    const Shape& of_x = inputs.shape(0);
+    inputs.add(0, scattered(grad, flat_positions(of_x, call[1], axis, of_x), of_x));
+  };
+  shape = broadcast_shapes("take_along_dim", shape, indices.shape());
+  return operate({"take_along_dim", whole_along(axis, x.rank()), shape, x.dtype(), forward, {0b10}, backward},
+                 {x, indices});
 }
 
 Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& indices, const Tensor& source) {
@@ -73,17 +100,16 @@ Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& indices, const Tens
   }
   const Tensor added = cast(source, std::max({DType::int64, x.dtype(), source.dtype()}));
   kernels::check_indices("scatter_add", indices, x.shape()[axis]);
-  const auto forward = [](Call& call) {
-    const kernels::Array values = kernels::reshape(kernels::contiguous(call[0]), {1, call[0].size(), 1});
-    return kernels::reshape(kernels::scatter_add(values, kernels::contiguous(call[1]), call.shape.elements()),
-                            call.shape);
+  const auto forward = [axis](Call& call) {
+    return scattered(call[0], flat_positions(call.shape, call[1], axis, call[1].shape), call.shape);
   };
-  const auto backward = [](const Tensor& grad, const Call& call, InputGradients& inputs) {
-    inputs.add(0, gather(reshape(grad, {grad.size()}), call.inputs[1]));
+  const auto backward = [axis](const Array& grad, const Call& call, InputGradients& inputs) {
+    inputs.add(0, taken(grad, flat_positions(grad.shape, call[1], axis, call[1].shape)));
   };
-  const std::string whole(x.rank(), 'A');
-  return x + operate({"scatter_add", whole + "->" + whole, x.shape(), added.dtype(), forward, {0b10}, backward},
-                     {added, flat_positions(x.shape(), indices, axis, indices.shape())});
+  std::string axes = letters(x.rank());
+  for (int i = 0; i < x.rank(); ++i) axes[i] = i == axis || source.shape()[i] != x.shape()[i] ? 'A' : axes[i];
+  return x + operate({"scatter_add", axes + "->" + axes, x.shape(), added.dtype(), forward, {0b10}, backward},
+                     {added, indices});
 }
 
 Tensor flip(const Tensor& x, const Over& over) {

@@ -61,6 +61,8 @@ TEST_CASE("tiled names the operation that mixes rows, at any size") {
       {"linear", [](T v) { return pg::matmul(v, pg::transpose(v)); }},
       {"einsum", [](T v) { return pg::einsum("ic,jc->ij", v, v); }},
       {"gather", [](T v) { return pg::gather(v, pg::zeros({v.shape()[0]}, DType::int64)); }},
+      {"take_along_dim", [](T v) { return pg::take_along_dim(v, pg::zeros(v.shape(), DType::int64), 0); }},
+      {"scatter_add", [](T v) { return pg::scatter_add(v, 0, pg::zeros(v.shape(), DType::int64), v); }},
       {"slice", [](T v) { return v + pg::select(v, 0, 0); }}};
   for (const Index rows : {2, 512, 513}) {
     for (const auto& entry : mixing) {
@@ -77,4 +79,17 @@ TEST_CASE("tiled gives the whole function's result if that looks at other rows o
     return pg::reshape(pg::exp(pg::reshape(v, {-1})), v.shape()) * pg::unsqueeze(pg::arange(v.shape()[0]), 1);
   };
   CHECK(deviation(pg::tiled(function, x), function(x)) == 0);
+}
+
+TEST_CASE("sorting, picking and scattering within rows mix none, and run on tiles") {
+  pg::Rng rng(0);
+  const Tensor x = pg::randn({3, 7, 5}, rng, DType::float64);
+  const auto function = [](const Tensor& v) {
+    const pg::Sorted top = pg::topk(pg::exp(v), 2);
+    return pg::scatter_add(pg::sort(v).values, -1, top.indices, top.values);
+  };
+  const Tensor whole = function(x);
+  const pg::TilingScope scope({.rows = 2, .lean_above_bytes = 0});
+  CHECK(deviation(pg::tiled(function, x), whole) == 0);
+  CHECK(pg::gradcheck(function, x));
 }
