@@ -28,6 +28,11 @@ bool holds_arrays(const fs::path& file) {
   return ends_in(".npy") || ends_in(".npz") || ends_in(".safetensors");
 }
 
+void require_structures(const Paths& inputs) {
+  for (const fs::path& input : inputs)
+    pg::require(!holds_arrays(input), "{} is not a structure; only predict takes a contact map", input.string());
+}
+
 // The file's only array, or its only square one.
 pg::Tensor contact_map_in(const fs::path& file) {
   const pg::NamedTensors arrays = pg::load_arrays(file).tensors;
@@ -91,6 +96,7 @@ void print_row(const Chain& chain) {
 }  // namespace
 
 void evaluate(const fs::path& run, const Paths& inputs, bool as_json) {
+  require_structures(inputs);
   const Model model = load_model(run);
   Dataset dataset = load_dataset(inputs);
   drop_too_long(model.options, dataset);
@@ -128,6 +134,7 @@ void predict(const fs::path& run, const fs::path& input, const fs::path& prefix,
 }
 
 bool inspect(const Paths& inputs) {
+  require_structures(inputs);
   int unreadable = 0;
   fmt::print("file\tchain\tresidues\tcontacts\tmean_distance\n");
   for (const fs::path& input : inputs) {

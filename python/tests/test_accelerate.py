@@ -114,7 +114,7 @@ def test_calls_that_pairgrad_would_get_wrong_go_to_the_original(calls):
     model.mlp_pair.train()(pair)
     torch.func.jvp(lambda x: model.tri_att_end(x, mask), (pair,), (pair,))
     model.tri_mul_in.linear_z = torch.nn.Sequential(model.tri_mul_in.linear_z, torch.nn.ReLU())
-    with pytest.warns(match="left alone"):
+    with pytest.warns(match="runs its own code again"):
         model.tri_mul_in(pair, mask)
     assert model.tri_att_start.to("meta")(pair.to("meta"), mask.to("meta")).is_meta
     assert not calls
@@ -130,6 +130,9 @@ def test_a_changed_module_is_compared_again():
     assert_close([module(pair, mask)[0]], [original(pair, mask)[0]])
     assert type(module) is not type(original)
     assert type(module)(8, 2, 2)(pair, mask).shape == pair.shape
+    module.layer_norm.eps = 0.5
+    with pytest.warns(match="a TriangleAttentionEndingNode changed, and runs its own code again: a norm's eps"):
+        module(pair, mask)
 
 
 def test_what_a_small_input_cannot_show_is_left_alone():

@@ -193,6 +193,8 @@ TEST_CASE("eval and predict agree with each other, and a contact map gives what 
     CHECK(predict_map(map).status == 0);
     CHECK(same_bits(pg::load_array(project / "from map.npy"), predicted));
   }
+  for (const auto& arguments : {Words{"eval", project / "run", project / "map.npy"}, {"inspect", project / "map.npy"}})
+    check_refused(run(arguments), "only predict takes a contact map");
   check_refused(predict_map(distances), "only 0 and 1");
   check_refused(predict_map(pg::triu(distances < 8)), "symmetric");
   check_refused(predict_map(pg::ones({2, 3})), "N x N");

@@ -140,7 +140,8 @@ def _accelerated(original: Any) -> Any:
 
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         if "_pairgrad" in self.__dict__ and not torch.compiler.is_compiling() and _traits(self) != self._pairgrad[1]:
-            accelerate(self, self._pairgrad[2])
+            if reason := swap_within(self, self._pairgrad[2]).left_alone.get(""):
+                warnings.warn(f"pairgrad: a {original.__name__} changed, and runs its own code again: {reason}")
         if "_pairgrad" in self.__dict__:
             stand_in = self._pairgrad[0]
             arguments = {**dict(zip(stand_in.defaults, args)), **kwargs}
