@@ -7,6 +7,7 @@
 #endif
 
 TEST_CASE("products are right at every edge of the register tiles, and where BLAS takes over") {
+  MESSAGE("instruction set: ", pg::instruction_set());
   pg::Rng rng(0);
   std::vector<std::array<Index, 3>> sizes{{330, 340, 350}, {70, 6500, 70}, {700, 515, 3}};
   for (Index rows = 1; rows <= 15; ++rows) {
