@@ -9,7 +9,7 @@ write_basic_package_version_file(${PROJECT_BINARY_DIR}/pairgrad-config-version.c
 install(FILES cmake/pairgrad-config.cmake cmake/dependencies.cmake ${PROJECT_BINARY_DIR}/pairgrad-config-version.cmake
         DESTINATION ${package_dir})
 install(FILES LICENSE README.md CHANGELOG.md TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC)
 if(PAIRGRAD_PROGRAMS)
   install(TARGETS pairgrad-distogram)
 endif()
