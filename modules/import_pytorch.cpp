@@ -39,7 +39,7 @@ std::vector<Origin> origins_of(const std::string& path) {
 // A Linear's weights are [out, in] there, and a Conv's [out, in, kernel...]. Of others, only the shape can tell.
 Tensor in_our_order(const Tensor& x, const Member& member, const Members& module) {
   if (x.rank() < 2 || !('/' + member.path).ends_with("/weights")) return x;
-  const Tensor turned = permute(x, in_sequence(x.rank()).from(2) + Axes{1, 0});
+  Tensor turned = permute(x, in_sequence(x.rank()).from(2) + Axes{1, 0});
   const bool is_conv = module.settings.contains(member.path.substr(0, member.path.rfind('/') + 1) + "dilation");
   if (x.rank() == 2 || is_conv || x.shape() != member.value().shape()) return turned;
   require(turned.shape() != x.shape(),
