@@ -1,10 +1,10 @@
 #include <sstream>
 
-#include "pairgrad/framework/tensor.hpp"
+#include "autodiff/tensor.hpp"
 
 // Under a name of our own, no instantiation is shared with user code that configures xtensor differently.
 #define xt pairgrad_xt  // NOLINT(readability-identifier-naming)
-#include "pairgrad/framework/xtensor_headers.hpp"
+#include "kernels/xtensor_headers.hpp"
 
 namespace pairgrad {
 

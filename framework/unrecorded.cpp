@@ -1,6 +1,6 @@
-#include "pairgrad/framework/unrecorded.hpp"
+#include "unrecorded.hpp"
 
-#include "pairgrad/framework/context.hpp"
+#include "autodiff/context.hpp"
 
 namespace pairgrad {
 namespace {

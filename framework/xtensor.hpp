@@ -1,8 +1,8 @@
 #pragma once
 
 // Conversions to and from xtensor. pairgrad.hpp leaves this header out, because xtensor is slow to compile.
-#include "pairgrad/framework/record.hpp"
-#include "pairgrad/framework/xtensor_headers.hpp"
+#include "autodiff/record.hpp"
+#include "kernels/xtensor_headers.hpp"
 
 namespace pairgrad {
 

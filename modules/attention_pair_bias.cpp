@@ -1,4 +1,4 @@
-#include "pairgrad/modules/attention_pair_bias.hpp"
+#include "attention_pair_bias.hpp"
 
 namespace pairgrad {
 namespace {

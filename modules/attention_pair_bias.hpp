@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/modules/gated_attention.hpp"
-#include "pairgrad/modules/layer_norm.hpp"
+#include "gated_attention.hpp"
+#include "layer_norm.hpp"
 
 namespace pairgrad {
 

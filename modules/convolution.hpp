@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/modules/linear.hpp"
+#include "linear.hpp"
 
 namespace pairgrad {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/framework/module.hpp"
-#include "pairgrad/framework/ops.hpp"
+#include "../framework/nn/module.hpp"
+#include "../framework/ops.hpp"
 
 namespace pairgrad {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "pairgrad/framework/module.hpp"
-#include "pairgrad/framework/ops.hpp"
-#include "pairgrad/modules/initial.hpp"
+#include "../framework/nn/module.hpp"
+#include "../framework/ops.hpp"
+#include "initial.hpp"
 
 namespace pairgrad {
 

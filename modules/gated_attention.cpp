@@ -1,7 +1,7 @@
-#include "pairgrad/modules/gated_attention.hpp"
+#include "gated_attention.hpp"
 
-#include "pairgrad/framework/ops.hpp"
-#include "pairgrad/modules/initial.hpp"
+#include "../framework/ops.hpp"
+#include "initial.hpp"
 
 namespace pairgrad {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "pairgrad/framework/module.hpp"
-#include "pairgrad/framework/ops/attention.hpp"
-#include "pairgrad/framework/rng.hpp"
+#include "../framework/nn/module.hpp"
+#include "../framework/nn/rng.hpp"
+#include "../framework/ops/attention.hpp"
 
 namespace pairgrad {
 

@@ -1,8 +1,8 @@
-#include "pairgrad/modules/initial.hpp"
+#include "initial.hpp"
 
 #include <cmath>
 
-#include "pairgrad/framework/ops.hpp"
+#include "../framework/ops.hpp"
 
 namespace pairgrad {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/framework/parameter.hpp"
-#include "pairgrad/framework/rng.hpp"
+#include "../framework/nn/parameter.hpp"
+#include "../framework/nn/rng.hpp"
 
 namespace pairgrad {
 

@@ -1,4 +1,4 @@
-#include "pairgrad/modules/outer_product_mean.hpp"
+#include "outer_product_mean.hpp"
 
 namespace pairgrad {
 namespace {

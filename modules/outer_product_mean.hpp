@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/modules/layer_norm.hpp"
-#include "pairgrad/modules/linear.hpp"
+#include "layer_norm.hpp"
+#include "linear.hpp"
 
 namespace pairgrad {
 

@@ -1,4 +1,4 @@
-#include "pairgrad/modules/pair_block.hpp"
+#include "pair_block.hpp"
 
 namespace pairgrad {
 namespace {

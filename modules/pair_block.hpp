@@ -1,9 +1,9 @@
 #pragma once
 
-#include "pairgrad/modules/dropout.hpp"
-#include "pairgrad/modules/transition.hpp"
-#include "pairgrad/modules/triangle_attention.hpp"
-#include "pairgrad/modules/triangle_multiplication.hpp"
+#include "dropout.hpp"
+#include "transition.hpp"
+#include "triangle_attention.hpp"
+#include "triangle_multiplication.hpp"
 
 namespace pairgrad {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/ops.hpp"
+#include "../framework/ops.hpp"
 
 namespace pairgrad {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/modules/pair_block.hpp"
-#include "pairgrad/modules/stack.hpp"
+#include "pair_block.hpp"
+#include "stack.hpp"
 
 namespace pairgrad {
 

@@ -1,4 +1,4 @@
-#include "pairgrad/modules/pairformer.hpp"
+#include "pairformer.hpp"
 
 namespace pairgrad {
 namespace {

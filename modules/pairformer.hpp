@@ -1,8 +1,8 @@
 #pragma once
 
-#include "pairgrad/modules/attention_pair_bias.hpp"
-#include "pairgrad/modules/pair_block.hpp"
-#include "pairgrad/modules/stack.hpp"
+#include "attention_pair_bias.hpp"
+#include "pair_block.hpp"
+#include "stack.hpp"
 
 namespace pairgrad {
 

@@ -1,6 +1,6 @@
-#include "pairgrad/modules/self_attention.hpp"
+#include "self_attention.hpp"
 
-#include "pairgrad/modules/gated_attention.hpp"
+#include "gated_attention.hpp"
 
 namespace pairgrad {
 namespace {

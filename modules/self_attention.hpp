@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/modules/dropout.hpp"
-#include "pairgrad/modules/linear.hpp"
+#include "dropout.hpp"
+#include "linear.hpp"
 
 namespace pairgrad {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/framework/recompute.hpp"
-#include "pairgrad/modules/initial.hpp"
+#include "../framework/transforms/recompute.hpp"
+#include "initial.hpp"
 
 namespace pairgrad {
 

@@ -1,4 +1,4 @@
-#include "pairgrad/modules/transition.hpp"
+#include "transition.hpp"
 
 namespace pairgrad {
 

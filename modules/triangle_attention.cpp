@@ -1,8 +1,8 @@
-#include "pairgrad/modules/triangle_attention.hpp"
+#include "triangle_attention.hpp"
 
 #include <cmath>
 
-#include "pairgrad/modules/pair_inputs.hpp"
+#include "pair_inputs.hpp"
 
 namespace pairgrad {
 namespace {

@@ -1,6 +1,6 @@
-#include "pairgrad/modules/triangle_multiplication.hpp"
+#include "triangle_multiplication.hpp"
 
-#include "pairgrad/modules/pair_inputs.hpp"
+#include "pair_inputs.hpp"
 
 namespace pairgrad {
 namespace {

@@ -1,6 +1,6 @@
-#include "pairgrad/optim/adam.hpp"
+#include "adam.hpp"
 
-#include "pairgrad/framework/kernels/updates.hpp"
+#include "../framework/kernels/updates.hpp"
 
 namespace pairgrad {
 

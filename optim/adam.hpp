@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/optim/optimizer.hpp"
+#include "optimizer.hpp"
 
 namespace pairgrad {
 

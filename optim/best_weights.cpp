@@ -1,8 +1,8 @@
-#include "pairgrad/optim/best_weights.hpp"
+#include "best_weights.hpp"
 
 #include <cmath>
 
-#include "pairgrad/framework/io/weights.hpp"
+#include "../framework/io/weights.hpp"
 
 namespace pairgrad {
 

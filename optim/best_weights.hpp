@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/framework/module.hpp"
-#include "pairgrad/optim/checkpoint.hpp"
+#include "../framework/nn/module.hpp"
+#include "checkpoint.hpp"
 
 namespace pairgrad {
 

@@ -1,8 +1,8 @@
-#include "pairgrad/optim/checkpoint.hpp"
+#include "checkpoint.hpp"
 
-#include "pairgrad/framework/io/formats.hpp"
-#include "pairgrad/framework/io/weights.hpp"
-#include "pairgrad/framework/ops/creation.hpp"
+#include "../framework/io/formats.hpp"
+#include "../framework/io/weights.hpp"
+#include "../framework/ops/creation.hpp"
 
 namespace pairgrad {
 namespace {

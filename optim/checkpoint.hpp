@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/framework/io/arrays.hpp"
-#include "pairgrad/framework/rng.hpp"
+#include "../framework/io/arrays.hpp"
+#include "../framework/nn/rng.hpp"
 
 namespace pairgrad {
 

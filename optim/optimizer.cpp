@@ -1,10 +1,10 @@
-#include "pairgrad/optim/optimizer.hpp"
+#include "optimizer.hpp"
 
 #include <numeric>
 
-#include "pairgrad/framework/kernels/threads.hpp"
-#include "pairgrad/framework/kernels/updates.hpp"
-#include "pairgrad/framework/ops.hpp"
+#include "../framework/kernels/updates.hpp"
+#include "../framework/ops.hpp"
+#include "../framework/runtime/threads.hpp"
 
 namespace pairgrad {
 namespace {

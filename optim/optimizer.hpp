@@ -1,9 +1,9 @@
 #pragma once
 
-#include "pairgrad/framework/io/arrays.hpp"
-#include "pairgrad/framework/tape.hpp"
-#include "pairgrad/optim/parameters.hpp"
-#include "pairgrad/optim/schedules.hpp"
+#include "../framework/autodiff/tape.hpp"
+#include "../framework/io/arrays.hpp"
+#include "parameters.hpp"
+#include "schedules.hpp"
 
 namespace pairgrad {
 

@@ -1,4 +1,4 @@
-#include "pairgrad/optim/parameters.hpp"
+#include "parameters.hpp"
 
 namespace pairgrad {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/module.hpp"
+#include "../framework/nn/module.hpp"
 
 namespace pairgrad {
 

@@ -1,4 +1,4 @@
-#include "pairgrad/optim/progress.hpp"
+#include "progress.hpp"
 
 #include <unistd.h>
 

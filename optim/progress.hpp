@@ -3,7 +3,7 @@
 #include <chrono>
 #include <span>
 
-#include "pairgrad/optim/checkpoint.hpp"
+#include "checkpoint.hpp"
 
 namespace pairgrad {
 

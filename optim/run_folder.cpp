@@ -1,4 +1,4 @@
-#include "pairgrad/optim/run_folder.hpp"
+#include "run_folder.hpp"
 
 #include <sys/file.h>
 

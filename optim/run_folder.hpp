@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "pairgrad/framework/io/files.hpp"
-#include "pairgrad/optim/checkpoint.hpp"
+#include "../framework/io/files.hpp"
+#include "checkpoint.hpp"
 
 namespace pairgrad {
 

@@ -4,7 +4,7 @@
 #include <functional>
 #include <numbers>
 
-#include "pairgrad/framework/kernels/shape.hpp"
+#include "../framework/base/shape.hpp"
 
 namespace pairgrad {
 

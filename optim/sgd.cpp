@@ -1,6 +1,6 @@
-#include "pairgrad/optim/sgd.hpp"
+#include "sgd.hpp"
 
-#include "pairgrad/framework/ops/arithmetic.hpp"
+#include "../framework/ops/arithmetic.hpp"
 
 namespace pairgrad {
 

@@ -1,4 +1,4 @@
-#include "pairgrad/optim/stop_signals.hpp"
+#include "stop_signals.hpp"
 
 #include <atomic>
 #include <csignal>

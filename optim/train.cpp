@@ -1,11 +1,11 @@
-#include "pairgrad/optim/train.hpp"
+#include "train.hpp"
 
 #include <iostream>
 
-#include "pairgrad/framework/io/weights.hpp"
-#include "pairgrad/framework/kernels/threads.hpp"
-#include "pairgrad/optim/progress.hpp"
-#include "pairgrad/optim/stop_signals.hpp"
+#include "../framework/io/weights.hpp"
+#include "../framework/runtime/threads.hpp"
+#include "progress.hpp"
+#include "stop_signals.hpp"
 
 namespace pairgrad {
 namespace {

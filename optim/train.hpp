@@ -1,8 +1,8 @@
 #pragma once
 
-#include "pairgrad/optim/best_weights.hpp"
-#include "pairgrad/optim/optimizer.hpp"
-#include "pairgrad/optim/run_folder.hpp"
+#include "best_weights.hpp"
+#include "optimizer.hpp"
+#include "run_folder.hpp"
 
 namespace pairgrad {
 

@@ -9,13 +9,13 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "../framework/autodiff/tape.hpp"
+#include "../framework/ops.hpp"
+#include "../framework/runtime/machine.hpp"
+#include "../framework/runtime/memory.hpp"
+#include "../framework/runtime/threads.hpp"
+#include "../version.hpp"
 #include "modules.hpp"
-#include "pairgrad/framework/kernels/machine.hpp"
-#include "pairgrad/framework/kernels/memory.hpp"
-#include "pairgrad/framework/kernels/threads.hpp"
-#include "pairgrad/framework/ops.hpp"
-#include "pairgrad/framework/tape.hpp"
-#include "pairgrad/version.hpp"
 
 namespace nb = nanobind;
 

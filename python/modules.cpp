@@ -1,8 +1,8 @@
 #include "modules.hpp"
 
-#include "pairgrad/framework/tensor_list.hpp"
-#include "pairgrad/modules/pair_stack.hpp"
-#include "pairgrad/modules/pairformer.hpp"
+#include "../framework/transforms/tensor_list.hpp"
+#include "../modules/pair_stack.hpp"
+#include "../modules/pairformer.hpp"
 
 namespace pairgrad::python {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <variant>
 
-#include "pairgrad/framework/module.hpp"
-#include "pairgrad/framework/rng.hpp"
+#include "../framework/nn/module.hpp"
+#include "../framework/nn/rng.hpp"
 
 namespace pairgrad::python {
 

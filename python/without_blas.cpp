@@ -1,6 +1,6 @@
 // In PyTorch's process, a call to BLAS may reach PyTorch's own copy and start its threads under ours. So every product
 // uses our kernel, and the wheel needs no library.
-#include "pairgrad/framework/kernels/blas.hpp"
+#include "../framework/kernels/blas.hpp"
 
 namespace pairgrad::kernels {
 

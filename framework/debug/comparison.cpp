@@ -1,10 +1,10 @@
-#include "pairgrad/framework/debug/comparison.hpp"
+#include "comparison.hpp"
 
 #include <cmath>
 #include <limits>
 #include <numeric>
 
-#include "pairgrad/framework/ops/creation.hpp"
+#include "../ops/creation.hpp"
 
 namespace pairgrad::detail {
 namespace {

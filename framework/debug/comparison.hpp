@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/debug/experiment.hpp"
+#include "experiment.hpp"
 
 namespace pairgrad::detail {
 

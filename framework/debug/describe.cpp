@@ -1,7 +1,7 @@
-#include "pairgrad/framework/debug/describe.hpp"
+#include "describe.hpp"
 
-#include "pairgrad/framework/debug/table.hpp"
-#include "pairgrad/framework/recording.hpp"
+#include "../autodiff/recording.hpp"
+#include "table.hpp"
 
 namespace pairgrad {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <ostream>
 
-#include "pairgrad/framework/module.hpp"
-#include "pairgrad/framework/tape.hpp"
+#include "../autodiff/tape.hpp"
+#include "../nn/module.hpp"
 
 namespace pairgrad {
 

@@ -1,14 +1,14 @@
-#include "pairgrad/framework/debug/experiment.hpp"
+#include "experiment.hpp"
 
 #include <cmath>
 
-#include "pairgrad/framework/ops/arithmetic.hpp"
-#include "pairgrad/framework/ops/creation.hpp"
-#include "pairgrad/framework/ops/functions.hpp"
-#include "pairgrad/framework/ops/joining.hpp"
-#include "pairgrad/framework/ops/reductions.hpp"
-#include "pairgrad/framework/ops/shapes.hpp"
-#include "pairgrad/framework/record.hpp"
+#include "../autodiff/record.hpp"
+#include "../ops/arithmetic.hpp"
+#include "../ops/creation.hpp"
+#include "../ops/functions.hpp"
+#include "../ops/joining.hpp"
+#include "../ops/reductions.hpp"
+#include "../ops/shapes.hpp"
 
 namespace pairgrad::detail {
 namespace {

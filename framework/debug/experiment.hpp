@@ -3,9 +3,9 @@
 #include <deque>
 #include <mutex>
 
-#include "pairgrad/framework/debug/gradcheck.hpp"
-#include "pairgrad/framework/rng.hpp"
-#include "pairgrad/framework/tape.hpp"
+#include "../autodiff/tape.hpp"
+#include "../nn/rng.hpp"
+#include "gradcheck.hpp"
 
 namespace pairgrad::detail {
 

@@ -1,9 +1,9 @@
-#include "pairgrad/framework/debug/gradcheck.hpp"
+#include "gradcheck.hpp"
 
 #include <ostream>
 
-#include "pairgrad/framework/debug/comparison.hpp"
-#include "pairgrad/framework/debug/table.hpp"
+#include "comparison.hpp"
+#include "table.hpp"
 
 namespace pairgrad {
 namespace {

@@ -4,8 +4,8 @@
 #include <iosfwd>
 #include <optional>
 
-#include "pairgrad/framework/module.hpp"
-#include "pairgrad/framework/tensor_list.hpp"
+#include "../nn/module.hpp"
+#include "../transforms/tensor_list.hpp"
 
 namespace pairgrad {
 

@@ -1,10 +1,10 @@
-#include "pairgrad/framework/debug/observers.hpp"
+#include "observers.hpp"
 
 #include <chrono>
 #include <cmath>
 #include <ostream>
 
-#include "pairgrad/framework/debug/table.hpp"
+#include "table.hpp"
 
 namespace pairgrad {
 namespace {

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <string>
 
-#include "pairgrad/framework/context.hpp"
+#include "../autodiff/context.hpp"
 
 namespace pairgrad {
 

@@ -1,8 +1,8 @@
-#include "pairgrad/framework/debug/plan_log.hpp"
+#include "plan_log.hpp"
 
 #include <ostream>
 
-#include "pairgrad/framework/planner/region.hpp"
+#include "../planner/region.hpp"
 
 namespace pairgrad {
 

@@ -3,7 +3,7 @@
 #include <iosfwd>
 #include <string>
 
-#include "pairgrad/framework/context.hpp"
+#include "../autodiff/context.hpp"
 
 namespace pairgrad {
 

@@ -1,10 +1,10 @@
-#include "pairgrad/framework/io/arrays.hpp"
+#include "arrays.hpp"
 
 #include <fmt/ranges.h>
 #include <strings.h>
 
-#include "pairgrad/framework/io/files.hpp"
-#include "pairgrad/framework/io/formats.hpp"
+#include "files.hpp"
+#include "formats.hpp"
 
 namespace pairgrad {
 namespace {

@@ -5,8 +5,8 @@
 #include <map>
 #include <string>
 
-#include "pairgrad/framework/kernels/machine.hpp"
-#include "pairgrad/framework/tensor.hpp"
+#include "../autodiff/tensor.hpp"
+#include "../runtime/machine.hpp"
 
 namespace pairgrad {
 

@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "pairgrad/framework/io/formats.hpp"
+#include "formats.hpp"
 
 namespace pairgrad::io {
 namespace {

@@ -1,11 +1,11 @@
-#include "pairgrad/framework/io/files.hpp"
+#include "files.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <cerrno>
 
-#include "pairgrad/framework/tensor.hpp"
+#include "../autodiff/tensor.hpp"
 
 namespace pairgrad {
 

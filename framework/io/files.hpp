@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "pairgrad/framework/kernels/shape.hpp"
+#include "../base/shape.hpp"
 
 // Errors here give the cause; those of `replace_file` name the file too.
 namespace pairgrad {

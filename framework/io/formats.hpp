@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/framework/io/arrays.hpp"
-#include "pairgrad/framework/io/files.hpp"
+#include "arrays.hpp"
+#include "files.hpp"
 
 // The file formats behind arrays.hpp, between bytes and tensors.
 namespace pairgrad::io {

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "pairgrad/framework/kernels/shape.hpp"
+#include "../base/shape.hpp"
 
 namespace pairgrad::io {
 

@@ -1,7 +1,7 @@
 #include <fmt/ranges.h>
 
-#include "pairgrad/framework/io/formats.hpp"
-#include "pairgrad/framework/io/json_shape.hpp"
+#include "formats.hpp"
+#include "json_shape.hpp"
 
 namespace pairgrad::io {
 namespace {

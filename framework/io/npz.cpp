@@ -3,7 +3,7 @@
 #include <deque>
 #include <nlohmann/json.hpp>
 
-#include "pairgrad/framework/io/formats.hpp"
+#include "formats.hpp"
 
 namespace pairgrad::io {
 namespace {

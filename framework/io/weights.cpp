@@ -1,8 +1,8 @@
-#include "pairgrad/framework/io/weights.hpp"
+#include "weights.hpp"
 
 #include <cstring>
 
-#include "pairgrad/framework/io/files.hpp"
+#include "files.hpp"
 
 namespace pairgrad {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/framework/io/arrays.hpp"
-#include "pairgrad/framework/module.hpp"
+#include "../nn/module.hpp"
+#include "arrays.hpp"
 
 namespace pairgrad {
 

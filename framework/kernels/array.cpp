@@ -1,9 +1,9 @@
-#include "pairgrad/framework/kernels/array.hpp"
+#include "array.hpp"
 
 #include <utility>
 
-#include "pairgrad/framework/kernels/map.hpp"
-#include "pairgrad/framework/kernels/memory.hpp"
+#include "../runtime/memory.hpp"
+#include "map.hpp"
 
 namespace pairgrad::kernels {
 namespace {

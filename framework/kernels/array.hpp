@@ -4,8 +4,8 @@
 #include <memory>
 #include <optional>
 
-#include "pairgrad/framework/kernels/dtype.hpp"
-#include "pairgrad/framework/kernels/shape.hpp"
+#include "../base/dtype.hpp"
+#include "../base/shape.hpp"
 
 // Kernels do arithmetic on arrays and know nothing of tapes. They trust their arguments: operations check them.
 namespace pairgrad::kernels {

@@ -1,10 +1,10 @@
-#include "pairgrad/framework/kernels/attention.hpp"
+#include "attention.hpp"
 
 #include <vector>
 
-#include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/kernels/routines.hpp"
-#include "pairgrad/framework/kernels/threads.hpp"
+#include "../runtime/threads.hpp"
+#include "reduce.hpp"
+#include "routines.hpp"
 
 namespace pairgrad::kernels {
 namespace {

@@ -1,4 +1,4 @@
-#include "pairgrad/framework/kernels/blas.hpp"
+#include "blas.hpp"
 
 #include <dlfcn.h>
 
@@ -7,9 +7,9 @@
 #include <limits>
 #include <mutex>
 
-#include "pairgrad/framework/kernels/machine.hpp"
-#include "pairgrad/framework/kernels/routines.hpp"
-#include "pairgrad/framework/kernels/threads.hpp"
+#include "../runtime/machine.hpp"
+#include "../runtime/threads.hpp"
+#include "routines.hpp"
 
 // xtensor-blas's lower layer, which takes leading dimensions. Renamed so that user code shares no instantiation.
 #define cxxblas pairgrad_cxxblas  // NOLINT(readability-identifier-naming)

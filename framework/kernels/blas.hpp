@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "pairgrad/framework/kernels/matrix.hpp"
+#include "matrix.hpp"
 
 namespace pairgrad {
 

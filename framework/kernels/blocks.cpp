@@ -1,6 +1,6 @@
-#include "pairgrad/framework/kernels/blocks.hpp"
+#include "blocks.hpp"
 
-#include "pairgrad/framework/kernels/threads.hpp"
+#include "../runtime/threads.hpp"
 
 namespace pairgrad::kernels {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "pairgrad/framework/kernels/matrix.hpp"
+#include "matrix.hpp"
 
 namespace pairgrad::kernels {
 

@@ -1,11 +1,11 @@
-#include "pairgrad/framework/kernels/convolution.hpp"
+#include "convolution.hpp"
 
 #include <cstring>
 #include <tuple>
 
-#include "pairgrad/framework/kernels/matmul.hpp"
-#include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/kernels/threads.hpp"
+#include "../runtime/threads.hpp"
+#include "matmul.hpp"
+#include "reduce.hpp"
 
 namespace pairgrad::kernels {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/kernels/array.hpp"
+#include "array.hpp"
 
 // Images are contiguous [batch, height, width, channels], and weights [rows, columns, in, out].
 namespace pairgrad::kernels {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "pairgrad/framework/kernels/routines.hpp"
+#include "routines.hpp"
 
 namespace pairgrad::kernels {
 namespace {

@@ -1,9 +1,9 @@
-#include "pairgrad/framework/kernels/indexing.hpp"
+#include "indexing.hpp"
 
 #include <span>
 
-#include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/kernels/threads.hpp"
+#include "../runtime/threads.hpp"
+#include "reduce.hpp"
 
 namespace pairgrad::kernels {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/kernels/array.hpp"
+#include "array.hpp"
 
 // Arrays here are contiguous, and indices are int64.
 namespace pairgrad::kernels {

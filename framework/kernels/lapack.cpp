@@ -1,9 +1,9 @@
-#include "pairgrad/framework/kernels/lapack.hpp"
+#include "lapack.hpp"
 
 #include <mutex>
 
-#include "pairgrad/framework/kernels/blas.hpp"
-#include "pairgrad/framework/kernels/machine.hpp"
+#include "../runtime/machine.hpp"
+#include "blas.hpp"
 
 // Renamed so that user code shares no instantiation.
 #define xt pairgrad_xt                // NOLINT(readability-identifier-naming)

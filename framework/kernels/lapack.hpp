@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/kernels/array.hpp"
+#include "array.hpp"
 
 // Decompositions, by xtensor-blas. Each takes a stack [..., m, n] of finite matrices, and works in float64.
 namespace pairgrad::kernels {

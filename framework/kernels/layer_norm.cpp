@@ -1,11 +1,11 @@
-#include "pairgrad/framework/kernels/layer_norm.hpp"
+#include "layer_norm.hpp"
 
 #include <cmath>
 #include <vector>
 
-#include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/kernels/routines.hpp"
-#include "pairgrad/framework/kernels/threads.hpp"
+#include "../runtime/threads.hpp"
+#include "reduce.hpp"
+#include "routines.hpp"
 
 namespace pairgrad::kernels {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/kernels/array.hpp"
+#include "array.hpp"
 
 // x and its gradient are contiguous [..., c] with c > 0; scale and offset are contiguous [c].
 namespace pairgrad::kernels {

@@ -1,4 +1,4 @@
-#include "pairgrad/framework/kernels/lookahead.hpp"
+#include "lookahead.hpp"
 
 namespace pairgrad::kernels {
 

@@ -1,4 +1,4 @@
-#include "pairgrad/framework/kernels/map.hpp"
+#include "map.hpp"
 
 #include <forward_list>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/kernels/routines.hpp"
+#include "routines.hpp"
 
 namespace pairgrad::kernels {
 

@@ -1,11 +1,11 @@
-#include "pairgrad/framework/kernels/matmul.hpp"
+#include "matmul.hpp"
 
 #include <vector>
 
-#include "pairgrad/framework/kernels/blas.hpp"
-#include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/kernels/routines.hpp"
-#include "pairgrad/framework/kernels/threads.hpp"
+#include "../runtime/threads.hpp"
+#include "blas.hpp"
+#include "reduce.hpp"
+#include "routines.hpp"
 
 namespace pairgrad::kernels {
 namespace {

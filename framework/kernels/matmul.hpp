@@ -2,7 +2,7 @@
 
 #include <mutex>
 
-#include "pairgrad/framework/kernels/array.hpp"
+#include "array.hpp"
 
 namespace pairgrad::kernels {
 

@@ -1,6 +1,6 @@
-#include "pairgrad/framework/kernels/noise.hpp"
+#include "noise.hpp"
 
-#include "pairgrad/framework/kernels/threads.hpp"
+#include "../runtime/threads.hpp"
 
 namespace pairgrad::kernels {
 

@@ -1,8 +1,8 @@
-#include "pairgrad/framework/kernels/on_xtensor.hpp"
+#include "on_xtensor.hpp"
 
 // Under a name of our own, no instantiation is shared with user code that configures xtensor differently.
 #define xt pairgrad_xt  // NOLINT(readability-identifier-naming)
-#include "pairgrad/framework/xtensor_headers.hpp"
+#include "xtensor_headers.hpp"
 
 namespace pairgrad::kernels {
 namespace {

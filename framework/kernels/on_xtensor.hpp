@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/kernels/array.hpp"
+#include "array.hpp"
 
 // Kernels that are not hot, and are a few lines of xtensor each.
 namespace pairgrad::kernels {

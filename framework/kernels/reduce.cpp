@@ -1,7 +1,7 @@
-#include "pairgrad/framework/kernels/reduce.hpp"
+#include "reduce.hpp"
 
-#include "pairgrad/framework/kernels/map.hpp"
-#include "pairgrad/framework/kernels/threads.hpp"
+#include "../runtime/threads.hpp"
+#include "map.hpp"
 
 namespace pairgrad::kernels {
 namespace {

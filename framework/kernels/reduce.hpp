@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "pairgrad/framework/kernels/array.hpp"
+#include "array.hpp"
 
 // These keep the reduced axes, with size 1. They take float or int64 arrays and distinct axes counted from the front.
 namespace pairgrad::kernels {

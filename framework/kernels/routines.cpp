@@ -1,9 +1,9 @@
-#include "pairgrad/framework/kernels/routines.hpp"
+#include "routines.hpp"
 
 #include <cstdlib>
 #include <vector>
 
-#include "pairgrad/framework/kernels/machine.hpp"
+#include "../runtime/machine.hpp"
 
 namespace pairgrad::kernels {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/framework/kernels/blocks.hpp"
-#include "pairgrad/framework/kernels/lookahead.hpp"
+#include "blocks.hpp"
+#include "lookahead.hpp"
 
 // The innermost loops, which vector/ has once for each instruction set. They work on raw memory, on one thread.
 namespace pairgrad::kernels {

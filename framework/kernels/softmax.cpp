@@ -1,7 +1,7 @@
-#include "pairgrad/framework/kernels/softmax.hpp"
+#include "softmax.hpp"
 
-#include "pairgrad/framework/kernels/routines.hpp"
-#include "pairgrad/framework/kernels/threads.hpp"
+#include "../runtime/threads.hpp"
+#include "routines.hpp"
 
 namespace pairgrad::kernels {
 namespace {

@@ -1,10 +1,10 @@
-#include "pairgrad/framework/kernels/updates.hpp"
+#include "updates.hpp"
 
 #include <cmath>
 #include <numeric>
 #include <vector>
 
-#include "pairgrad/framework/kernels/threads.hpp"
+#include "../runtime/threads.hpp"
 
 namespace pairgrad::kernels {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/kernels/array.hpp"
+#include "array.hpp"
 
 // What optimizers do with every parameter, each in one pass over it.
 namespace pairgrad::kernels {

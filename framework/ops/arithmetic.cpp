@@ -1,11 +1,11 @@
-#include "pairgrad/framework/ops/arithmetic.hpp"
+#include "arithmetic.hpp"
 
-#include "pairgrad/framework/kernels/on_xtensor.hpp"
-#include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/ops/creation.hpp"
-#include "pairgrad/framework/ops/functions.hpp"
-#include "pairgrad/framework/ops/mapping.hpp"
-#include "pairgrad/framework/ops/reductions.hpp"
+#include "../kernels/on_xtensor.hpp"
+#include "../kernels/reduce.hpp"
+#include "creation.hpp"
+#include "functions.hpp"
+#include "mapping.hpp"
+#include "reductions.hpp"
 
 namespace pairgrad {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/ops/types.hpp"
+#include "types.hpp"
 
 // Element-wise operations of several operands. Shapes broadcast as in NumPy. Types promote along bool, int64,
 // float32, float64, and a plain number takes the float type of the tensor beside it.

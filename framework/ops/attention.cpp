@@ -1,11 +1,11 @@
-#include "pairgrad/framework/ops/attention.hpp"
+#include "attention.hpp"
 
-#include "pairgrad/framework/kernels/attention.hpp"
-#include "pairgrad/framework/operation.hpp"
-#include "pairgrad/framework/ops/arithmetic.hpp"
-#include "pairgrad/framework/ops/masks.hpp"
-#include "pairgrad/framework/ops/shapes.hpp"
-#include "pairgrad/framework/ops/types.hpp"
+#include "../autodiff/operation.hpp"
+#include "../kernels/attention.hpp"
+#include "arithmetic.hpp"
+#include "masks.hpp"
+#include "shapes.hpp"
+#include "types.hpp"
 
 namespace pairgrad {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/arguments.hpp"
+#include "arguments.hpp"
 
 namespace pairgrad {
 

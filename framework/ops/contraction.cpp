@@ -1,8 +1,8 @@
-#include "pairgrad/framework/ops/contraction.hpp"
+#include "contraction.hpp"
 
-#include "pairgrad/framework/kernels/matmul.hpp"
-#include "pairgrad/framework/operation.hpp"
-#include "pairgrad/framework/ops/shapes.hpp"
+#include "../autodiff/operation.hpp"
+#include "../kernels/matmul.hpp"
+#include "shapes.hpp"
 
 namespace pairgrad::detail {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "pairgrad/framework/tensor.hpp"
+#include "../autodiff/tensor.hpp"
 
 namespace pairgrad::detail {
 

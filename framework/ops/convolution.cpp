@@ -1,8 +1,8 @@
-#include "pairgrad/framework/ops/convolution.hpp"
+#include "convolution.hpp"
 
-#include "pairgrad/framework/kernels/convolution.hpp"
-#include "pairgrad/framework/operation.hpp"
-#include "pairgrad/framework/ops.hpp"
+#include "../autodiff/operation.hpp"
+#include "../kernels/convolution.hpp"
+#include "../ops.hpp"
 
 namespace pairgrad {
 namespace {

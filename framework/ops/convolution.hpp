@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/arguments.hpp"
+#include "arguments.hpp"
 
 // Convolutions with the channels last, and with zeros around the input so that its size stays. As in PyTorch, the
 // weights are not flipped, and an even kernel reaches further ahead than back.

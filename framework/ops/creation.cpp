@@ -1,4 +1,4 @@
-#include "pairgrad/framework/ops/creation.hpp"
+#include "creation.hpp"
 
 #include <cmath>
 

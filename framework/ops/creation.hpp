@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 
-#include "pairgrad/framework/arguments.hpp"
-#include "pairgrad/framework/rng.hpp"
+#include "../nn/rng.hpp"
+#include "arguments.hpp"
 
 namespace pairgrad {
 

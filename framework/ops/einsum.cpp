@@ -1,12 +1,12 @@
-#include "pairgrad/framework/ops/einsum.hpp"
+#include "einsum.hpp"
 
 #include <limits>
 
-#include "pairgrad/framework/ops/arithmetic.hpp"
-#include "pairgrad/framework/ops/contraction.hpp"
-#include "pairgrad/framework/ops/einsum_equation.hpp"
-#include "pairgrad/framework/ops/reductions.hpp"
-#include "pairgrad/framework/ops/shapes.hpp"
+#include "arithmetic.hpp"
+#include "contraction.hpp"
+#include "einsum_equation.hpp"
+#include "reductions.hpp"
+#include "shapes.hpp"
 
 namespace pairgrad {
 namespace {

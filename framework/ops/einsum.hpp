@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "pairgrad/framework/tensor.hpp"
+#include "../autodiff/tensor.hpp"
 
 namespace pairgrad {
 

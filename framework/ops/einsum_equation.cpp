@@ -1,4 +1,4 @@
-#include "pairgrad/framework/ops/einsum_equation.hpp"
+#include "einsum_equation.hpp"
 
 #include <optional>
 

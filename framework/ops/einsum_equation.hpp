@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "pairgrad/framework/kernels/shape.hpp"
+#include "../base/shape.hpp"
 
 namespace pairgrad {
 

@@ -1,12 +1,12 @@
-#include "pairgrad/framework/ops/elementwise.hpp"
+#include "elementwise.hpp"
 
 #include <cmath>
 
-#include "pairgrad/framework/operation.hpp"
-#include "pairgrad/framework/ops/arithmetic.hpp"
-#include "pairgrad/framework/ops/creation.hpp"
-#include "pairgrad/framework/ops/shapes.hpp"
-#include "pairgrad/framework/recording.hpp"
+#include "../autodiff/operation.hpp"
+#include "../autodiff/recording.hpp"
+#include "arithmetic.hpp"
+#include "creation.hpp"
+#include "shapes.hpp"
 
 namespace pairgrad {
 namespace {

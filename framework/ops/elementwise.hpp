@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "pairgrad/framework/record.hpp"
+#include "../autodiff/record.hpp"
 
 namespace pairgrad {
 

@@ -1,9 +1,9 @@
-#include "pairgrad/framework/ops/functions.hpp"
+#include "functions.hpp"
 
-#include "pairgrad/framework/kernels/on_xtensor.hpp"
-#include "pairgrad/framework/ops/arithmetic.hpp"
-#include "pairgrad/framework/ops/mapping.hpp"
-#include "pairgrad/framework/ops/masks.hpp"
+#include "../kernels/on_xtensor.hpp"
+#include "arithmetic.hpp"
+#include "mapping.hpp"
+#include "masks.hpp"
 
 namespace pairgrad {
 namespace {

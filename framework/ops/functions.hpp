@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/tensor.hpp"
+#include "../autodiff/tensor.hpp"
 
 // Element-wise functions of one tensor, of any shape. Bools and integers become float32. A NaN stays a NaN.
 namespace pairgrad {

@@ -1,8 +1,8 @@
-#include "pairgrad/framework/ops/geometry.hpp"
+#include "geometry.hpp"
 
 #include <cmath>
 
-#include "pairgrad/framework/ops.hpp"
+#include "../ops.hpp"
 
 namespace pairgrad {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/ops/reductions.hpp"
+#include "reductions.hpp"
 
 namespace pairgrad {
 

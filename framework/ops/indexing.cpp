@@ -1,11 +1,11 @@
-#include "pairgrad/framework/ops/indexing.hpp"
+#include "indexing.hpp"
 
-#include "pairgrad/framework/context.hpp"
-#include "pairgrad/framework/kernels/indexing.hpp"
-#include "pairgrad/framework/operation.hpp"
-#include "pairgrad/framework/ops/arithmetic.hpp"
-#include "pairgrad/framework/ops/creation.hpp"
-#include "pairgrad/framework/ops/shapes.hpp"
+#include "../autodiff/context.hpp"
+#include "../autodiff/operation.hpp"
+#include "../kernels/indexing.hpp"
+#include "arithmetic.hpp"
+#include "creation.hpp"
+#include "shapes.hpp"
 
 namespace pairgrad {
 namespace {

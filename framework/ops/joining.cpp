@@ -1,13 +1,13 @@
-#include "pairgrad/framework/ops/joining.hpp"
+#include "joining.hpp"
 
 #include <fmt/ranges.h>
 
 #include <numeric>
 
-#include "pairgrad/framework/operation.hpp"
-#include "pairgrad/framework/ops/creation.hpp"
-#include "pairgrad/framework/ops/shapes.hpp"
-#include "pairgrad/framework/ops/types.hpp"
+#include "../autodiff/operation.hpp"
+#include "creation.hpp"
+#include "shapes.hpp"
+#include "types.hpp"
 
 namespace pairgrad {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "pairgrad/framework/arguments.hpp"
+#include "arguments.hpp"
 
 namespace pairgrad {
 

@@ -1,9 +1,9 @@
-#include "pairgrad/framework/ops/layer_norm.hpp"
+#include "layer_norm.hpp"
 
-#include "pairgrad/framework/kernels/layer_norm.hpp"
-#include "pairgrad/framework/operation.hpp"
-#include "pairgrad/framework/ops/creation.hpp"
-#include "pairgrad/framework/ops/types.hpp"
+#include "../autodiff/operation.hpp"
+#include "../kernels/layer_norm.hpp"
+#include "creation.hpp"
+#include "types.hpp"
 
 namespace pairgrad {
 

@@ -1,7 +1,7 @@
-#include "pairgrad/framework/ops/linear_algebra.hpp"
+#include "linear_algebra.hpp"
 
-#include "pairgrad/framework/kernels/lapack.hpp"
-#include "pairgrad/framework/ops.hpp"
+#include "../kernels/lapack.hpp"
+#include "../ops.hpp"
 
 namespace pairgrad {
 namespace {

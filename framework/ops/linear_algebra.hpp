@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/tensor.hpp"
+#include "../autodiff/tensor.hpp"
 
 // Each takes finite matrices, with any leading axes. A vector's sign is such that its largest element is positive.
 // Where two values are equal their vectors are arbitrary, and a loss that depends on them gets NaN gradients.

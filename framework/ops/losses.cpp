@@ -1,15 +1,15 @@
-#include "pairgrad/framework/ops/losses.hpp"
+#include "losses.hpp"
 
-#include "pairgrad/framework/kernels/indexing.hpp"
-#include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/kernels/softmax.hpp"
-#include "pairgrad/framework/ops/arithmetic.hpp"
-#include "pairgrad/framework/ops/creation.hpp"
-#include "pairgrad/framework/ops/functions.hpp"
-#include "pairgrad/framework/ops/mapping.hpp"
-#include "pairgrad/framework/ops/masks.hpp"
-#include "pairgrad/framework/ops/reductions.hpp"
-#include "pairgrad/framework/ops/shapes.hpp"
+#include "../kernels/indexing.hpp"
+#include "../kernels/reduce.hpp"
+#include "../kernels/softmax.hpp"
+#include "arithmetic.hpp"
+#include "creation.hpp"
+#include "functions.hpp"
+#include "mapping.hpp"
+#include "masks.hpp"
+#include "reductions.hpp"
+#include "shapes.hpp"
 
 namespace pairgrad {
 namespace {

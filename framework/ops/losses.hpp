@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/tensor.hpp"
+#include "../autodiff/tensor.hpp"
 
 // Each loss is a scalar: the mean over its entries, weighted by the optional `mask`, which has the rank of the targets
 // and may hold any weights that are not negative. What lies under a zero does not matter, and an all-zero mask gives 0.

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/framework/kernels/map.hpp"
-#include "pairgrad/framework/operation.hpp"
+#include "../autodiff/operation.hpp"
+#include "../kernels/map.hpp"
 
 namespace pairgrad::detail {
 

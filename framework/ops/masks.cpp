@@ -1,11 +1,11 @@
-#include "pairgrad/framework/ops/masks.hpp"
+#include "masks.hpp"
 
-#include "pairgrad/framework/kernels/noise.hpp"
-#include "pairgrad/framework/operation.hpp"
-#include "pairgrad/framework/ops/arithmetic.hpp"
-#include "pairgrad/framework/ops/creation.hpp"
-#include "pairgrad/framework/ops/functions.hpp"
-#include "pairgrad/framework/ops/shapes.hpp"
+#include "../autodiff/operation.hpp"
+#include "../kernels/noise.hpp"
+#include "arithmetic.hpp"
+#include "creation.hpp"
+#include "functions.hpp"
+#include "shapes.hpp"
 
 namespace pairgrad {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "pairgrad/framework/rng.hpp"
+#include "../nn/rng.hpp"
 
 namespace pairgrad {
 

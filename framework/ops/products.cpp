@@ -1,11 +1,11 @@
-#include "pairgrad/framework/ops/products.hpp"
+#include "products.hpp"
 
-#include "pairgrad/framework/kernels/matmul.hpp"
-#include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/operation.hpp"
-#include "pairgrad/framework/ops/einsum.hpp"
-#include "pairgrad/framework/ops/shapes.hpp"
-#include "pairgrad/framework/ops/types.hpp"
+#include "../autodiff/operation.hpp"
+#include "../kernels/matmul.hpp"
+#include "../kernels/reduce.hpp"
+#include "einsum.hpp"
+#include "shapes.hpp"
+#include "types.hpp"
 
 namespace pairgrad {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/arguments.hpp"
+#include "arguments.hpp"
 
 // The operands of a product have one float type.
 namespace pairgrad {

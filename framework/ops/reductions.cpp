@@ -1,14 +1,14 @@
-#include "pairgrad/framework/ops/reductions.hpp"
+#include "reductions.hpp"
 
-#include "pairgrad/framework/kernels/on_xtensor.hpp"
-#include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/kernels/softmax.hpp"
-#include "pairgrad/framework/ops/arithmetic.hpp"
-#include "pairgrad/framework/ops/creation.hpp"
-#include "pairgrad/framework/ops/functions.hpp"
-#include "pairgrad/framework/ops/indexing.hpp"
-#include "pairgrad/framework/ops/mapping.hpp"
-#include "pairgrad/framework/ops/shapes.hpp"
+#include "../kernels/on_xtensor.hpp"
+#include "../kernels/reduce.hpp"
+#include "../kernels/softmax.hpp"
+#include "arithmetic.hpp"
+#include "creation.hpp"
+#include "functions.hpp"
+#include "indexing.hpp"
+#include "mapping.hpp"
+#include "shapes.hpp"
 
 namespace pairgrad {
 namespace {

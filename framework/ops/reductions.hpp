@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "pairgrad/framework/arguments.hpp"
+#include "arguments.hpp"
 
 namespace pairgrad {
 

@@ -1,8 +1,8 @@
-#include "pairgrad/framework/ops/shapes.hpp"
+#include "shapes.hpp"
 
-#include "pairgrad/framework/context.hpp"
-#include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/operation.hpp"
+#include "../autodiff/context.hpp"
+#include "../autodiff/operation.hpp"
+#include "../kernels/reduce.hpp"
 
 namespace pairgrad {
 namespace {

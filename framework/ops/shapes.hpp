@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "pairgrad/framework/arguments.hpp"
+#include "arguments.hpp"
 
 // Operations that rearrange one tensor. They give views where they can. A negative axis counts from the end.
 namespace pairgrad {

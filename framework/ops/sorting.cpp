@@ -1,10 +1,10 @@
-#include "pairgrad/framework/ops/sorting.hpp"
+#include "sorting.hpp"
 
 #include <cmath>
 #include <numeric>
 
-#include "pairgrad/framework/operation.hpp"
-#include "pairgrad/framework/ops.hpp"
+#include "../autodiff/operation.hpp"
+#include "../ops.hpp"
 
 namespace pairgrad {
 namespace {

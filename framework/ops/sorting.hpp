@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/arguments.hpp"
+#include "arguments.hpp"
 
 // A NaN counts as the largest value, and equal values keep their order.
 namespace pairgrad {

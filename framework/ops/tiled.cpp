@@ -1,9 +1,9 @@
-#include "pairgrad/framework/ops/tiled.hpp"
+#include "tiled.hpp"
 
 #include <map>
 
-#include "pairgrad/framework/operation.hpp"
-#include "pairgrad/framework/ops/shapes.hpp"
+#include "../autodiff/operation.hpp"
+#include "shapes.hpp"
 
 namespace pairgrad {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/framework/context.hpp"
-#include "pairgrad/framework/tensor_list.hpp"
+#include "../autodiff/context.hpp"
+#include "../transforms/tensor_list.hpp"
 
 namespace pairgrad {
 

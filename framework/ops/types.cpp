@@ -1,7 +1,7 @@
-#include "pairgrad/framework/ops/types.hpp"
+#include "types.hpp"
 
-#include "pairgrad/framework/context.hpp"
-#include "pairgrad/framework/operation.hpp"
+#include "../autodiff/context.hpp"
+#include "../autodiff/operation.hpp"
 
 namespace pairgrad {
 

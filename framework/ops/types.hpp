@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "pairgrad/framework/parameter.hpp"
+#include "../nn/parameter.hpp"
 
 namespace pairgrad {
 

@@ -1,7 +1,7 @@
 // What a region's backward pass needs, and how much of that the tape keeps.
 #include <set>
 
-#include "pairgrad/framework/planner/region.hpp"
+#include "region.hpp"
 
 namespace pairgrad {
 namespace {

@@ -1,12 +1,12 @@
-#include "pairgrad/framework/planner/chunks.hpp"
+#include "chunks.hpp"
 
 #include <deque>
 #include <optional>
 
-#include "pairgrad/framework/context.hpp"
-#include "pairgrad/framework/kernels/reduce.hpp"
-#include "pairgrad/framework/kernels/threads.hpp"
-#include "pairgrad/framework/record.hpp"
+#include "../autodiff/context.hpp"
+#include "../autodiff/record.hpp"
+#include "../kernels/reduce.hpp"
+#include "../runtime/threads.hpp"
 
 namespace pairgrad {
 namespace {

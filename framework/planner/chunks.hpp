@@ -3,7 +3,7 @@
 #include <functional>
 #include <map>
 
-#include "pairgrad/framework/tensor.hpp"
+#include "../autodiff/tensor.hpp"
 
 namespace pairgrad {
 

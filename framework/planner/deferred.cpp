@@ -1,9 +1,9 @@
-#include "pairgrad/framework/planner/deferred.hpp"
+#include "deferred.hpp"
 
 #include <unordered_set>
 
-#include "pairgrad/framework/planner/region.hpp"
-#include "pairgrad/framework/recording.hpp"
+#include "../autodiff/recording.hpp"
+#include "region.hpp"
 
 namespace pairgrad {
 namespace {

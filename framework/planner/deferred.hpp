@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/framework/context.hpp"
-#include "pairgrad/framework/operation.hpp"
+#include "../autodiff/context.hpp"
+#include "../autodiff/operation.hpp"
 
 namespace pairgrad {
 

@@ -2,8 +2,8 @@
 #include <optional>
 #include <set>
 
-#include "pairgrad/framework/kernels/threads.hpp"
-#include "pairgrad/framework/planner/graph.hpp"
+#include "../runtime/threads.hpp"
+#include "graph.hpp"
 
 namespace pairgrad::planner {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "pairgrad/framework/planner/region.hpp"
+#include "region.hpp"
 
 // The planner's view of the deferred operations. It walks them from the last to the first, and grows a region
 // backwards from each result that has to be stored.

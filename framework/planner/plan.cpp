@@ -2,7 +2,7 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "pairgrad/framework/planner/graph.hpp"
+#include "graph.hpp"
 
 namespace pairgrad {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "pairgrad/framework/planner/deferred.hpp"
-#include "pairgrad/framework/planner/tiles.hpp"
+#include "deferred.hpp"
+#include "tiles.hpp"
 
 namespace pairgrad {
 

@@ -1,10 +1,10 @@
 // Runs a region forward and backward, tile by tile.
 #include <cmath>
 
-#include "pairgrad/framework/kernels/lookahead.hpp"
-#include "pairgrad/framework/planner/chunks.hpp"
-#include "pairgrad/framework/planner/region.hpp"
-#include "pairgrad/framework/recording.hpp"
+#include "../autodiff/recording.hpp"
+#include "../kernels/lookahead.hpp"
+#include "chunks.hpp"
+#include "region.hpp"
 
 namespace pairgrad {
 namespace {

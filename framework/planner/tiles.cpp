@@ -1,4 +1,4 @@
-#include "pairgrad/framework/planner/tiles.hpp"
+#include "tiles.hpp"
 
 #include <cmath>
 #include <numeric>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "pairgrad/framework/tensor.hpp"
+#include "../autodiff/tensor.hpp"
 
 namespace pairgrad {
 

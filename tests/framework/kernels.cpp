@@ -1,4 +1,4 @@
-#include <pairgrad/framework/kernels/cgroup.hpp>
+#include <pairgrad/framework/runtime/cgroup.hpp>
 
 #include "tests/support.hpp"
 

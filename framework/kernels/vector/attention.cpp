@@ -1,5 +1,5 @@
 // Attention, one head and one block of queries at a time, so that the logits never leave the cache.
-#include "pairgrad/framework/kernels/vector/math.hpp"
+#include "math.hpp"
 
 namespace pairgrad::kernels::PAIRGRAD_SET {
 namespace {

@@ -1,4 +1,4 @@
-#include "pairgrad/framework/kernels/vector/simd.hpp"
+#include "simd.hpp"
 
 namespace pairgrad::kernels::PAIRGRAD_SET {
 namespace {

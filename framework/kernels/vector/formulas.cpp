@@ -1,6 +1,6 @@
 #include <numbers>
 
-#include "pairgrad/framework/kernels/vector/math.hpp"
+#include "math.hpp"
 
 namespace pairgrad::kernels::PAIRGRAD_SET {
 namespace {

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "pairgrad/framework/kernels/vector/simd.hpp"
+#include "simd.hpp"
 
 namespace pairgrad::kernels::PAIRGRAD_SET {
 namespace {

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "pairgrad/framework/kernels/vector/simd.hpp"
+#include "simd.hpp"
 
 // Element-wise functions of vectors, where xsimd's own are slow, drop a NaN or fail at the ends of the range.
 namespace pairgrad::kernels::PAIRGRAD_SET {

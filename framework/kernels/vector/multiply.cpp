@@ -1,6 +1,6 @@
 // One matrix product. BLAS repacks both operands on every call, which costs too much on a tile, so cache-sized products
 // run here: `a` is read in place, and `b` is packed in narrow panels, if at all.
-#include "pairgrad/framework/kernels/vector/simd.hpp"
+#include "simd.hpp"
 
 namespace pairgrad::kernels::PAIRGRAD_SET {
 namespace {

@@ -1,4 +1,4 @@
-#include "pairgrad/framework/kernels/vector/math.hpp"
+#include "math.hpp"
 
 namespace pairgrad::kernels::PAIRGRAD_SET {
 namespace {

@@ -12,7 +12,7 @@
 #include <utility>
 #include <xsimd/xsimd.hpp>
 
-#include "pairgrad/framework/kernels/routines.hpp"
+#include "../routines.hpp"
 
 namespace pairgrad::kernels::PAIRGRAD_SET {
 

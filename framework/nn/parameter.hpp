@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+
+#include "../autodiff/tensor.hpp"
+
+namespace pairgrad {
+
+/// A trainable tensor. It is a handle: copies share one value, so copying a module ties its weights.
+/// One thread may read it while another assigns to it.
+class Parameter {
+ public:
+  /// An absent parameter, such as a bias that was turned off. It converts to an undefined tensor.
+  Parameter() = default;
+  /// `initial` is a float tensor.
+  explicit Parameter(const Tensor& initial);
+
+  bool defined() const { return state_ != nullptr; }
+  const Shape& shape() const { return state().shape; }
+  DType dtype() const { return state().dtype; }
+  /// The same for all copies, and for no other parameter.
+  Index identity() const { return state().created; }
+
+  /// The current value, which the open tape tracks unless the parameter is frozen.
+  Tensor value() const;
+  operator Tensor() const { return value(); }
+  /// Replaces the value with one of the same shape and type.
+  void assign(const Tensor& value) const;
+
+  /// A frozen parameter is a constant to tapes and optimizers.
+  bool frozen() const { return state().frozen; }
+  void set_frozen(bool frozen) const;
+
+ private:
+  struct State {
+    Shape shape;
+    DType dtype;
+    Moment created = now();
+    std::atomic<Moment> changed = 0;
+    std::atomic<bool> frozen = false;
+    std::mutex mutex{};
+    Tensor value{};
+  };
+
+  State& state() const {
+    require(defined(), "an absent (default-constructed) parameter was used");
+    return *state_;
+  }
+
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace pairgrad

@@ -1,0 +1,51 @@
+#include "rng.hpp"
+
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+#include "../autodiff/context.hpp"
+#include "../kernels/noise.hpp"
+
+namespace pairgrad {
+
+// The state is filled by SplitMix64, as the generator's authors, Blackman and Vigna, advise.
+Rng::Rng(std::uint64_t seed) {
+  for (std::size_t i = 0; i < state_.size(); ++i) state_[i] = kernels::random_bits(seed, i + 1);
+}
+
+void Rng::before_change() {
+  require(created_ > context().isolated_at,
+          "Rng: drawing from a shared Rng inside recompute or elementwise would not repeat; draw outside and pass the "
+          "result in, or give recompute &rng as an argument");
+  Observer::tell(&Observer::drawing, *this, created_);
+}
+
+void Rng::set_state(const State& state) {
+  before_change();
+  state_ = state;
+}
+
+std::uint64_t Rng::bits() {
+  before_change();
+  const auto [a, b, c, d] = state_;
+  state_ = {a ^ b ^ d, a ^ b ^ c, a ^ c ^ (b << 17), std::rotl(b ^ d, 45)};
+  return std::rotl(b * 5, 7) * 9;
+}
+
+double Rng::uniform() { return static_cast<double>(bits() >> 11) * 0x1p-53; }
+
+double Rng::normal() {
+  const double radius = std::sqrt(-2 * std::log(1 - uniform()));
+  return radius * std::cos(2 * std::numbers::pi * uniform());
+}
+
+Index Rng::below(Index count) {
+  require(count > 0, "Rng::below: the count must be positive, but is {}", count);
+  const auto range = static_cast<std::uint64_t>(count);
+  std::uint64_t value = bits();
+  while (value < -range % range) value = bits();  // These would make the small results likelier.
+  return static_cast<Index>(value % range);
+}
+
+}  // namespace pairgrad
