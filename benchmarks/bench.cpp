@@ -20,11 +20,14 @@ struct Settings {
   pg::Index blocks = 2;
   int threads = pg::threads();
   double seconds = 2;
-  bool forward = false;
+  std::string pass = "train";
   bool profile = false;
   bool plan = false;
   bool tasks = false;
 };
+
+// About how many times each pass does the matrix products of a forward one.
+const std::map<std::string, double> passes{{"forward", 1}, {"grad", 2}, {"train", 3}, {"second_order", 6}};
 
 using Step = std::function<void()>;
 using Layer = std::function<pg::Tensor(const pg::Tensor& pair, const pg::Tensor& mask)>;
@@ -35,6 +38,34 @@ Module with_random_weights(Module module, const Settings& settings, pg::Rng& rng
     member.parameter->assign(pg::randn(member.parameter->shape(), rng) / std::sqrt(settings.c));
   }
   return module;
+}
+
+// The block of peers/second_order.py: a multiplication, an attention and a transition, smooth and without biases.
+Layer smooth_block(pg::Index c, pg::Rng& rng) {
+  constexpr pg::Index heads = 4;
+  std::vector<pg::Shape> shapes(11, {c, c});
+  shapes.insert(shapes.end(), {{c, heads}, {c, 4 * c}, {4 * c, c}});
+  std::vector<pg::Parameter> w;
+  w.reserve(shapes.size());
+  for (const pg::Shape& shape : shapes) w.emplace_back(pg::randn(shape, rng) / std::sqrt(shape[0]));
+  return [w](pg::Tensor z, const pg::Tensor& /*mask*/) {
+    pg::Tensor x = pg::layer_norm(z);
+    const auto project = [&](int i) { return pg::linear(x, w[i]); };
+    const auto gate = [&](int i) { return pg::sigmoid(project(i)); };
+    const pg::Tensor left = project(0) * gate(1);
+    const pg::Tensor right = project(2) * gate(3);
+    const pg::Tensor triangles = pg::linear(pg::layer_norm(pg::einsum("...ikc,...jkc->...ijc", left, right)), w[4]);
+    z += triangles * gate(5);
+
+    x = pg::layer_norm(z);
+    const auto split = [&](int i) {
+      return pg::transpose(pg::reshape(project(i), x.shape().before(-1) + pg::Shape{heads, -1}), -3, -2);
+    };
+    const pg::Tensor bias = pg::unsqueeze(pg::einsum("...qkh->...hqk", project(11)), -4);
+    const pg::Tensor attended = pg::transpose(pg::attention(split(6), split(7), split(8), {.bias = bias}), -3, -2);
+    z += pg::linear(pg::reshape(attended, z.shape()) * gate(9), w[10]);
+    return z + pg::linear(pg::silu(pg::linear(pg::layer_norm(z), w[12])), w[13]);
+  };
 }
 
 // The module, and the operations in the matrix products of its forward pass.
@@ -52,6 +83,7 @@ std::pair<Layer, double> make_layer(const Settings& settings, pg::Rng& rng) {
   if (settings.module == "recomputed_stack") {
     return {random(pg::PairStack({settings.blocks, {c}, true}, rng)), static_cast<double>(settings.blocks) * block};
   }
+  if (settings.module == "smooth_block") return {smooth_block(c, rng), multiply + attend + 8 * projection};
   if (settings.module == "conv2d") {
     return {
         [conv = random(pg::Conv2d(c, c, 3, rng))](const pg::Tensor& x, const pg::Tensor& /*mask*/) { return conv(x); },
@@ -80,7 +112,17 @@ Step make_step(const Layer& layer, const Settings& settings, pg::Rng& rng) {
   const pg::Tensor cotangent = pg::randn(shape, rng);
   const pg::Tensor present = pg::cast(pg::arange(settings.n) < settings.n - settings.n / 8, pg::DType::float32);
   const pg::Tensor mask = pg::broadcast_to(pg::unsqueeze(present, 1) * present, shape.before(-1));
-  if (settings.forward) return [=] { pg::compute(layer(pair, mask)); };
+  const auto gradient = [=] {
+    return pg::grad([&](const pg::Tensor& x) { return pg::sum(layer(x, mask) * cotangent); }, pair);
+  };
+  if (settings.pass == "grad") return [=] { pg::compute(gradient()); };
+  if (settings.pass == "second_order") {
+    return [=] {
+      pg::Tape tape;
+      tape.backward(pg::mean(pg::square(gradient())));
+    };
+  }
+  if (settings.pass == "forward") return [=] { pg::compute(layer(pair, mask)); };
   return [=] {
     pg::Tape tape;
     const pg::Tensor loss = pg::sum(layer(tape.watch(pair), mask) * cotangent);
@@ -168,14 +210,14 @@ void measure(const Settings& settings) {
     step();
     std::cerr << plan;
   }
-  const double gflops = forward_flops * static_cast<double>(settings.batch) * (settings.forward ? 1 : 3) / median / 1e9;
+  const double gflops = forward_flops * static_cast<double>(settings.batch) * passes.at(settings.pass) / median / 1e9;
   const double best = large_product_gflops();
   const double pair_mb = static_cast<double>(settings.batch * settings.n * settings.n * settings.c) * 4 / (1 << 20);
   std::cout << nlohmann::ordered_json{{"peer", "pairgrad"},
                                       {"module", settings.module},
                                       {"n", settings.n},
                                       {"c", settings.c},
-                                      {"pass", settings.forward ? "forward" : "train"},
+                                      {"pass", settings.pass},
                                       {"ms", rounded(median * 1e3, 2)},
                                       {"gflops", rounded(gflops, 1)},
                                       {"first_s", rounded(first, 2)},
@@ -199,10 +241,14 @@ int main(int argc, char** argv) try {
   app.add_option("module", settings.module)
       ->required()
       ->check(CLI::IsMember({"triangle_multiplication", "gated_attention", "triangle_attention", "pair_block",
-                             "recomputed_stack", "pairformer_block", "conv2d"}));
+                             "recomputed_stack", "pairformer_block", "conv2d", "smooth_block"}));
   app.add_option("N", settings.n)->required()->check(size);
   app.add_option("C", settings.c)->required()->check(size);
-  app.add_flag("--forward", settings.forward, "Time the forward pass alone, with no tape");
+  const auto choose = [&](const char* pass) { return [&settings, pass] { settings.pass = pass; }; };
+  app.add_flag_callback("--forward", choose("forward"), "Time the forward pass alone, with no tape");
+  app.add_flag_callback("--grad", choose("grad"), "Time the input's gradient by pg::grad, with no tape");
+  app.add_flag_callback("--second-order", choose("second_order"),
+                        "Time the parameters' gradients of a loss on that gradient");
   app.add_option("--threads", settings.threads)->check(CLI::Range(1, 1024));
   app.add_option("--batch", settings.batch)->check(size);
   app.add_option("--blocks", settings.blocks, "Of the recomputed_stack")->check(size);

@@ -1,12 +1,11 @@
 #pragma once
 
-// Every operation.
+// Every built-in operation.
 #include "ops/arithmetic.hpp"
 #include "ops/attention.hpp"
 #include "ops/convolution.hpp"
 #include "ops/creation.hpp"
 #include "ops/einsum.hpp"
-#include "ops/elementwise.hpp"
 #include "ops/functions.hpp"
 #include "ops/geometry.hpp"
 #include "ops/indexing.hpp"
@@ -19,5 +18,4 @@
 #include "ops/reductions.hpp"
 #include "ops/shapes.hpp"
 #include "ops/sorting.hpp"
-#include "ops/tiled.hpp"
 #include "ops/types.hpp"

@@ -1,7 +1,7 @@
 #pragma once
 
 // Conversions to and from xtensor. pairgrad.hpp leaves this header out, because xtensor is slow to compile.
-#include "autodiff/record.hpp"
+#include "autodiff/operation.hpp"
 #include "kernels/xtensor_headers.hpp"
 
 namespace pairgrad {

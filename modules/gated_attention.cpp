@@ -14,7 +14,7 @@ Tensor GatedAttention::operator()(const Input& query, const Tensor& memory, cons
           "{}: the query {} and the memory {} must be [..., positions, channels]", name, query.shape(), source.shape());
   const Shape keys =
       broadcast_shapes(name, query.shape().before(-2), source.shape().before(-2)) + Shape{source.shape()[-2]};
-  const bool attends_to_itself = source.shared_value() == query.shared_value() && source.trace() == query.trace();
+  const bool attends_to_itself = source.is(query);
   source = with_tame_padding(source, checked_key_mask(name, options.key_mask, keys, DType::boolean));
   const Tensor x = attends_to_itself ? source : Tensor(query);
 

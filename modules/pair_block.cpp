@@ -25,7 +25,7 @@ Tensor PairBlock::operator()(const Input& input, const Tensor& mask, Rng* rng) c
   pair += column_dropout(ending(pair, mask), rng);
   if (attention_first) multiply();
   if (!mask_transition || !mask.defined()) return pair + transition(pair);
-  return pair + unsqueeze(cast(mask.traced({}), DType::boolean), -1) * transition(pair);
+  return pair + unsqueeze(cast(mask, DType::boolean), -1) * transition(pair);
 }
 
 PairBlock::PairBlock(const PairBlockOptions& options, Rng& rng)

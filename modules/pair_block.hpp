@@ -1,6 +1,7 @@
 #pragma once
 
 #include "dropout.hpp"
+#include "stack.hpp"
 #include "transition.hpp"
 #include "triangle_attention.hpp"
 #include "triangle_multiplication.hpp"
@@ -37,6 +38,18 @@ struct PairBlock {
   /// A pair [..., N, N, channels] and mask [..., N, N] -> the pair with its updates added.
   /// Dropout acts if there is an `rng`.
   Tensor operator()(const Input& input, const Tensor& mask = {}, Rng* rng = nullptr) const;
+};
+
+using PairStackOptions = StackOptions<PairBlockOptions>;
+
+struct PairStack : Stack<PairBlock, PairBlockOptions> {
+  using Stack::Stack;
+
+  Tensor operator()(const Input& input, const Tensor& mask = {}, Rng* rng = nullptr) const {
+    Tensor pair = input;
+    for (const PairBlock& block : blocks) pair = run(block, pair, mask, rng);
+    return pair;
+  }
 };
 
 }  // namespace pairgrad

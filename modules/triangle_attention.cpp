@@ -11,7 +11,7 @@ constexpr std::string_view name = "TriangleAttention";
 
 Tensor TriangleAttention::operator()(const Input& pair, const Tensor& mask) const {
   const Tensor present = checked_pair_mask(name, pair, options.channels, mask);
-  if (pair.size() == 0) return pair;
+  if (pair.size() == 0) return pair * 1;
   const auto oriented = [&](const Tensor& x) { return options.node == Node::ending ? transpose(x, -3, -2) : x; };
   const Tensor x = query_norm(oriented(pair));
   const Tensor bias =

@@ -61,7 +61,7 @@ void Optimizer::check_coverage(const Gradients& gradients) const {
   }
   for (const Trained& trained : trained_) {
     require(trained.parameter.frozen() || !gradients.missed(trained.parameter), "{}: {} {}", recipe_.name, trained.path,
-            missed_gradient_advice);
+            gradients.advice());
   }
 }
 

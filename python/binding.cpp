@@ -10,8 +10,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "../framework/autodiff/tape.hpp"
+#include "../framework/kernels/routines.hpp"
 #include "../framework/ops.hpp"
-#include "../framework/runtime/machine.hpp"
 #include "../framework/runtime/memory.hpp"
 #include "../framework/runtime/threads.hpp"
 #include "../version.hpp"

@@ -14,7 +14,7 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
-set(left_out "/(io|debug|optim)/[^/]*$|/(blas|lapack|linear_algebra|import[a-z_]*|foreign_file)\\.cpp$")
+set(left_out "/(io|debug|custom|import|optim)/[^/]*$|/(blas|lapack|linear_algebra)\\.cpp$")
 include(cmake/library.cmake)
 target_sources(pairgrad PRIVATE python/without_blas.cpp)
 target_link_libraries(pairgrad PUBLIC fmt::fmt-header-only PRIVATE xtensor Threads::Threads)

@@ -1,7 +1,7 @@
 #include "modules.hpp"
 
 #include "../framework/transforms/tensor_list.hpp"
-#include "../modules/pair_stack.hpp"
+#include "../modules/pair_block.hpp"
 #include "../modules/pairformer.hpp"
 
 namespace pairgrad::python {

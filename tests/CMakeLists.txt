@@ -21,6 +21,18 @@ add_test(NAME host COMMAND pairgrad-tests --test-suite=host)
 add_test(NAME threads COMMAND pairgrad-tests --test-suite=threads)
 add_test(NAME slow COMMAND pairgrad-tests --test-suite=slow)
 
+# The library's own object files, less the planner and the layers that use it.
+add_executable(without-planner engine/without_planner.cpp
+               "$<FILTER:$<TARGET_OBJECTS:pairgrad>,EXCLUDE,/framework/(planner|custom|debug)/>")
+foreach(set ${instruction_sets})
+  target_sources(without-planner PRIVATE $<TARGET_OBJECTS:pairgrad-${set}>)
+endforeach()
+target_include_directories(without-planner PRIVATE ${PROJECT_BINARY_DIR}/include)
+target_compile_features(without-planner PRIVATE cxx_std_20)
+target_link_libraries(without-planner PRIVATE $<TARGET_PROPERTY:pairgrad,LINK_LIBRARIES>)
+pairgrad_warn(without-planner)
+add_test(NAME without-planner COMMAND without-planner)
+
 # The other tests run on the best instruction set that the machine has.
 list(REMOVE_ITEM instruction_sets avx512)
 if("avx2" IN_LIST instruction_sets)

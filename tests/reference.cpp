@@ -26,6 +26,21 @@ struct Weightless {
   void visit(pg::Visitor& /*v*/) {}
 };
 
+// The loss of a second-order case: the gradients of the first-order loss by the inputs, weighed by `directions`.
+Tensor slope_along(const NamedTensors& directions, const std::function<Tensor(const NamedTensors&)>& loss,
+                   NamedTensors inputs) {
+  Tensors varying;
+  for (const auto& entry : directions) varying.push_back(inputs.at(entry.first));
+  const auto of_varying = [&](const Tensors& values) {
+    for (std::size_t i = 0; const auto& entry : directions) inputs.at(entry.first) = values[i++];
+    return loss(inputs);
+  };
+  const Tensors gradients = pg::grad(of_varying, varying);
+  Tensor total = pg::zeros({});
+  for (std::size_t i = 0; const auto& entry : directions) total += pg::sum(gradients[i++] * entry.second);
+  return total;
+}
+
 template <class Module, class Call>
 void check_module(const NamedTensors& tensors, DType dtype, const Module& fresh, const Call& call) {
   Module module = pg::cast(fresh, dtype);
@@ -41,7 +56,11 @@ void check_module(const NamedTensors& tensors, DType dtype, const Module& fresh,
   CHECK(deviation(output, tensors.at("output")) <= tolerance_for(dtype));
   if (pg::under("grad", tensors).empty() && !pg::is_tracked(output)) return;
 
-  const pg::Gradients gradients = tape.backward(pg::sum(output * pg::cast(tensors.at("cotangent"), dtype)));
+  const auto weighed = [&](const Tensor& y) { return pg::sum(y * pg::cast(tensors.at("cotangent"), dtype)); };
+  const NamedTensors directions = pg::under("direction", tensors);
+  const auto of_inputs = [&](const NamedTensors& given) { return weighed(call(module, given)); };
+  const pg::Gradients gradients =
+      tape.backward(directions.empty() ? weighed(output) : slope_along(directions, of_inputs, inputs));
   NamedTensors found;
   for (const pg::Member& member : pg::Members(module)) found["param/" + member.path] = gradients[*member.parameter];
   for (const auto& [name, x] : inputs) {
@@ -100,6 +119,9 @@ void check_case(const std::string& kind, Options& o, const NamedTensors& tensors
   const auto check = [&](const auto& module, const char* first) {
     check_module(tensors, dtype, module, [&](auto& m, auto& in) { return m(in.at(first), if_given(in, "mask")); });
   };
+  const auto check_unmasked = [&](const auto& module) {
+    check_module(tensors, dtype, module, [](auto& m, auto& in) { return m(in.at("x")); });
+  };
   const Index c = o.size("channels");
   const auto check_operation = [&](const std::function<Tensor(const Tensors&)>& run) {
     check_module(tensors, dtype, Weightless{}, [&](auto& /*module*/, const NamedTensors& in) {
@@ -153,8 +175,17 @@ void check_case(const std::string& kind, Options& o, const NamedTensors& tensors
       return end_to_end(std::array{single, pair});
     });
   } else if (kind == "Transition") {
-    check_module(tensors, dtype, pg::Transition({c, o.size("factor", 4)}, rng),
-                 [](auto& m, auto& in) { return m(in.at("x")); });
+    check_unmasked(pg::Transition({c, o.size("factor", 4)}, rng));
+  } else if (kind == "Linear") {
+    check_unmasked(pg::Linear(c, o.size("output_channels"), rng));
+  } else if (kind == "LayerNorm") {
+    check_unmasked(pg::LayerNorm(c));
+  } else if (kind == "Conv1d") {
+    check(pg::Conv1d(c, o.size("output_channels"), o.size("kernel"), rng, {o.size("dilation", 1)}), "x");
+  } else if (kind == "Conv2d") {
+    check(pg::Conv2d(c, o.size("output_channels"), o.size("kernel"), rng, {o.size("dilation", 1)}), "x");
+  } else if (kind == "PairStack") {
+    check(pg::PairStack({o.size("blocks"), {.channels = c, .heads = o.size("heads", 4)}, true}, rng), "pair");
   } else if (kind == "GatedAttention") {
     const Index q = o.size("query_channels");
     const Index k = o.size("key_channels", q);
@@ -211,5 +242,5 @@ TEST_CASE("every reference case agrees, in both float types and at uneven tile s
       ++count;
     }
   }
-  CHECK((chosen ? count > 0 : count == 162));
+  CHECK((chosen ? count > 0 : count == 185));
 }

@@ -71,6 +71,15 @@ class TemporaryFolder {
   fs::path path_;
 };
 
+/// Counts the regions that run.
+class Regions final : pg::planner::PlanObserver {
+ public:
+  int count = 0;
+
+ private:
+  void planned(const pg::planner::Region& /*region*/) override { ++count; }
+};
+
 /// Sets the number of threads until the end of the scope.
 class Threads {
  public:

@@ -1,16 +1,26 @@
 #include "recording.hpp"
 
+#include "context.hpp"
+
 namespace pairgrad {
 
+Recording::Recording(Scope outer, bool keeps_rules) : scope_(std::move(outer)), keeps_rules_(keeps_rules) {
+  scope_.recordings.push_back(new_identity());
+}
+
 const std::shared_ptr<Recording>& Recording::current() {
-  if (const std::shared_ptr<Recording>& open = context().recording; open && !open->closed_) return open;
-  thread_local const auto off = std::make_shared<Recording>(Kind::off);
-  return off;
+  if (const std::shared_ptr<Recording>& open = context().recording; open && open->is_open_) return open;
+  thread_local const auto none = [] {
+    auto closed = std::make_shared<Recording>(Scope{});
+    closed->close();
+    return closed;
+  }();
+  return none;
 }
 
 void Recording::close() {
   const std::lock_guard lock(*guard);
-  closed_ = true;
+  is_open_ = false;
 }
 
 void Recording::clear() {
@@ -20,80 +30,62 @@ void Recording::clear() {
   imports_.clear();
 }
 
-bool Recording::tracks(Trace trace) const {
-  return kind_ != Kind::off &&
-         (trace.owner == Trace::parameter || std::count(lineage_.begin(), lineage_.end(), trace.owner) > 0);
+bool Recording::tracks(const Tensor& x) const {
+  if (!is_open_ || x.is_constant()) return false;
+  const Origin& origin = x.origin();
+  if (origin.source == Source::parameter) {
+    // A value that its parameter had lost before the tape opened says nothing of the parameter's gradient now.
+    const Moment replaced = x.value().replaced_at;
+    return scope_.parameters && (replaced == 0 || replaced > scope_.opened);
+  }
+  return origin.source == Source::recorded &&
+         std::find(scope_.recordings.begin(), scope_.recordings.end(), origin.place.owner) != scope_.recordings.end();
 }
 
-Index Recording::slot_of(Trace trace, const Shape& shape, DType dtype) {
-  if (trace.owner == name_) return trace.slot;
-  if (!tracks(trace)) {
-    require(trace.owner < name_ || trace.owner % 2 == 0,
-            "a tensor of shape {} left recompute without being returned, so its gradient would be lost; return it, or "
-            "pass it through stop_gradient",
-            shape);
-    require(
-        trace.owner < lineage_[0],
-        "a tensor of shape {} was computed under another Tape while this one was open, so its gradient would be lost; "
-        "compute it under this one, or pass it through stop_gradient",
-        shape);
-    return untracked;
-  }
-  const auto [entry, is_new] = imports_.try_emplace(trace, std::ssize(sums_));
-  if (is_new) sums_.push_back({shape, dtype});
+Index Recording::slot_of(Place place, const Shape& shape, DType dtype) {
+  if (place.owner == identity()) return place.slot;
+  const auto [entry, is_new] = imports_.try_emplace(place);
+  if (is_new) entry->second = new_slot(shape, dtype);
   return entry->second;
 }
 
-void Recording::check_history(const Tensor& x) const {
-  const Moment owner = x.trace().owner;
-  require(owner != Trace::gradient,
-          "second derivatives are not supported: to use a gradient as a constant, pass it through stop_gradient");
-  if (const Moment replaced = x.value().replaced_at; owner == Trace::parameter && replaced != 0) {
-    require(2 * replaced > lineage_[0],
-            "a Tensor of shape {} holds the value that a parameter had before it changed; keep the Parameter itself, "
-            "or, for a constant, pass the tensor through stop_gradient",
-            x.shape());
-  }
-  if (owner == Trace::unrecorded) {
-    require(std::count(lineage_.begin(), lineage_.end(), x.value().unrecorded->recording) == 0,
-            "a tensor of shape {} was computed from this tape's tensors on another thread, so its gradient would be "
-            "lost; compute it on the tape's thread, or pass it through stop_gradient",
-            x.shape());
-  }
+Index Recording::new_slot(const Shape& shape, DType dtype) {
+  sums_.push_back({shape, dtype});
+  return std::ssize(sums_) - 1;
 }
 
-std::vector<Index> Recording::slots_of(std::span<const Tensor> tensors) {
-  std::vector<Index> slots;
-  for (std::size_t i = 0; i < tensors.size() && kind_ != Kind::off; ++i) {
-    const Tensor& x = tensors[i];
-    if (x.trace() == Trace{}) continue;
-    if (x.trace().owner < 0) check_history(x);
-    const Index slot = slot_of(x.trace(), x.shape(), x.dtype());
-    if (slot == untracked) continue;
-    slots.resize(tensors.size(), untracked);
-    slots[i] = slot;
-  }
-  for (std::size_t i = 0; i < slots.size(); ++i) {
-    if (tensors[i].trace().owner == Trace::unrecorded)
-      missed = Unrecorded::joined(missed, tensors[i].value().unrecorded);
-  }
-  return slots;
+void Recording::note_use(const Tensor& x) const {
+  if (is_open_ && x.defined()) x.value().used_under.store(scope_.recordings[0], std::memory_order_relaxed);
 }
 
-Tensor Recording::leaf(const Tensor& x) {
-  sums_.push_back({x.shape(), x.dtype()});
-  return x.traced({name_, std::ssize(sums_) - 1});
+Link Recording::link(std::span<const Tensor> inputs) {
+  Link link;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& x = inputs[i];
+    note_use(x);
+    if (x.is_constant()) continue;
+    link.depends_on |= x.origin().depends_on;
+    if (const Index slot = slot_of(x); slot != untracked) {
+      link.slots.resize(inputs.size(), untracked);
+      link.slots[i] = slot;
+      link.missed |= x.origin().missed;
+    } else if (is_open_) {
+      // The backward pass will stop at this input, so every leaf behind it loses a term.
+      link.missed |= x.origin().depends_on;
+    }
+  }
+  return link;
 }
 
-void Recording::add(std::string_view name, std::vector<Index> inputs, std::span<Tensor> outputs, GradientRule rule) {
-  if (inputs.empty()) return;
-  std::vector<Index> slots(outputs.size(), untracked);
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (!outputs[i].defined() || !is_float(outputs[i].dtype())) continue;
-    outputs[i] = leaf(outputs[i]);
-    slots[i] = outputs[i].trace().slot;
+Index Recording::adopt(const Tensor& result, const Link& link) {
+  Origin& origin = result.value().origin;
+  if (link.slots.empty()) {
+    if (!link.depends_on.identities.empty()) origin = {.source = Source::unrecorded, .depends_on = link.depends_on};
+    return untracked;
   }
-  add({std::string(name), std::move(inputs), std::move(slots), std::move(rule)});
+  const Place place{identity(), new_slot(result.shape(), result.dtype())};
+  origin = {.source = Source::recorded, .place = place, .depends_on = link.depends_on, .missed = link.missed};
+  return place.slot;
 }
 
 void Recording::add(Node node) {
@@ -103,12 +95,12 @@ void Recording::add(Node node) {
 
 void Recording::unwind() {
   close();
-  const Override paused(context().recording, nullptr);
+  const Override paused(context().recording, nullptr);  // The rules' own operations are not recorded.
   for (std::vector<Tensor> grads; !nodes_.empty(); nodes_.pop_back(), grads.clear()) {
     const Node& node = nodes_.back();
     if (!node.rule) continue;
     for (const Index slot : node.outputs) grads.push_back(slot == untracked ? Tensor{} : take_gradient(slot));
-    if (std::none_of(grads.begin(), grads.end(), std::mem_fn(&Tensor::defined))) continue;
+    if (std::none_of(grads.begin(), grads.end(), std::mem_fn(&Tensor::defined))) continue;  // The loss did not use it.
     InputGradients inputs(node.name, sums_, node.inputs);
     node.rule(grads, inputs);
   }

@@ -1,87 +1,93 @@
 #pragma once
 
+#include <any>
 #include <map>
 #include <string>
+#include <utility>
 
-#include "../unrecorded.hpp"
-#include "context.hpp"
-#include "record.hpp"
+#include "input_gradients.hpp"
 
 namespace pairgrad {
 
-/// A flat list of operations, and a slot for the gradient of each tensor in it.
-/// A Tape has one, and so has each run of `recompute`. Work is planned together only within one recording.
+/// How an operation's result hangs on its inputs.
+struct Link {
+  std::vector<Index> slots{};  ///< Of each input, or `untracked`; empty if none is tracked
+  Leaves depends_on{};
+  Leaves missed{};
+};
+
+/// The list behind a Tape: a node for each operation, in the order in which they ran, and a slot for the gradient of
+/// each tracked tensor. An operation's inputs are older than its result, so by walking the list from its end, every
+/// node finds the gradient of its result complete.
 class Recording {
  public:
-  enum class Kind {
-    off,      ///< Tracks nothing. Each thread has one, for when no other is open.
-    tape,     ///< Imports parameters. Tensors from other recordings are constants to it.
-    nested,   ///< Imports the tensors of the enclosing recordings too.
-    outline,  ///< Nested, but drops the gradient rules and the memory that they hold.
-  };
-
-  /// A deferred operation has a node without a rule from its call, and its region gets one when it runs.
   struct Node {
     std::string name;
-    std::vector<Index> inputs;
-    std::vector<Index> outputs;
-    GradientRule rule;
+    std::vector<Index> inputs;   ///< Slots, or `untracked`
+    std::vector<Index> outputs;  ///< Likewise
+    GradientRule rule;           ///< Null for a deferred call. The scheduler adds another node when it runs that.
   };
 
-  /// `enclosing` is the `lineage` of the recording that a nested one runs within.
-  explicit Recording(Kind kind, std::vector<Moment> enclosing = {}) : kind_(kind), lineage_(std::move(enclosing)) {
-    lineage_.push_back(name_);
-  }
+  /// Whose tensors a recording tracks. One that is nested in another, as by `recompute`, starts from the other's.
+  struct Scope {
+    std::vector<Identity> recordings{};  ///< The outermost first, and its own last
+    bool parameters = true;
+    Moment opened = now();  ///< Of the outermost
+  };
 
-  /// The one that operations on this thread go to.
+  /// Without `keeps_rules` it only finds out which tensors a function uses, and holds no memory for a backward pass.
+  explicit Recording(Scope outer, bool keeps_rules = true);
+
+  /// The one that this thread's operations go to. With none open, that is a closed one, which tracks nothing.
   static const std::shared_ptr<Recording>& current();
-  bool records() const { return kind_ != Kind::off && !closed_; }
-  bool keeps_rules() const { return records() && kind_ != Kind::outline; }
-  bool closed() const { return closed_; }
+  bool is_open() const { return is_open_; }
+  bool keeps_rules() const { return is_open_ && keeps_rules_; }
   /// Stops recording, and lets go of everything.
   void clear();
 
-  bool tracks(Trace trace) const;
-  /// The slot of a tensor, which is imported on first sight, or `untracked`.
-  Index slot_of(Trace trace, const Shape& shape, DType dtype);
-  /// Empty if none is tracked.
-  std::vector<Index> slots_of(std::span<const Tensor> tensors);
-  /// `x` with a new slot that no node leads to.
-  Tensor leaf(const Tensor& x);
-  /// Appends a node, and tracks its float outputs, unless `inputs` is empty.
-  void add(std::string_view name, std::vector<Index> inputs, std::span<Tensor> outputs, GradientRule rule);
-  /// Appends a node whose outputs have their slots already.
+  // The forward pass.
+
+  bool tracks(const Tensor& x) const;
+  /// The slot of a tracked tensor. A parameter, or a tensor of an outer recording, is imported on first sight.
+  Index slot_of(Place place, const Shape& shape, DType dtype);
+  Index slot_of(const Tensor& x) { return tracks(x) ? slot_of(x.origin().place, x.shape(), x.dtype()) : untracked; }
+  Index new_slot(const Shape& shape, DType dtype);
+  /// For an operation on these inputs.
+  Link link(std::span<const Tensor> inputs);
+  /// Gives a new result its origin, and a slot if an input is tracked. Returns that slot, or `untracked`.
+  Index adopt(const Tensor& result, const Link& link);
   void add(Node node);
+  /// Uses are noted, since it is too late to watch a tensor that has had one.
+  void note_use(const Tensor& x) const;
+  bool has_used(const Tensor& x) const { return x.value().used_under == scope_.recordings[0]; }
+
+  // The backward pass.
 
   void add_gradient(Index slot, Tensor gradient) { add_onto(sums_[slot].total, std::move(gradient)); }
   Tensor take_gradient(Index slot) { return std::exchange(sums_[slot].total, {}); }
-  /// Stops recording, and runs and removes the nodes from the last to the first.
+  /// Stops recording, and runs the nodes from the last to the first, freeing each as it goes.
   void unwind();
 
-  /// The names of the recordings that it runs within, the tape's first, and its own.
-  const std::vector<Moment>& lineage() const { return lineage_; }
+  Identity identity() const { return scope_.recordings.back(); }
+  const Scope& scope() const { return scope_; }
   const GradientSum& slot(Index number) const { return sums_[number]; }
   const std::vector<Node>& nodes() const { return nodes_; }
-  const std::map<Trace, Index>& imports() const { return imports_; }
+  const std::map<Place, Index>& imports() const { return imports_; }
 
   /// Another thread that reads one of its deferred tensors adds nodes, so changes are made under this lock.
   const std::shared_ptr<std::recursive_mutex> guard = std::make_shared<std::recursive_mutex>();
-  /// What the rules of its planned work hold.
-  Index held_bytes = 0;
-  /// What the untracked inputs of its operations came from, or null.
-  std::shared_ptr<const Unrecorded> missed;
+  /// Whatever the scheduler wants to remember about this recording.
+  std::any scheduler_state;
 
  private:
   void close();
-  void check_history(const Tensor& x) const;
 
-  Kind kind_;
-  Moment name_ = 2 * now() + (kind_ == Kind::tape ? 0 : 1);  // Odd if nested, so that a trace tells
-  std::vector<Moment> lineage_;
-  bool closed_ = false;
+  Scope scope_;
+  bool keeps_rules_;
+  bool is_open_ = true;
   std::vector<Node> nodes_;
   std::vector<GradientSum> sums_;
-  std::map<Trace, Index> imports_;
+  std::map<Place, Index> imports_;
 };
 
 }  // namespace pairgrad

@@ -1,47 +1,66 @@
 #pragma once
 
 #include <map>
-#include <memory>
-#include <set>
 
-#include "../nn/parameter.hpp"
 #include "context.hpp"
 
 namespace pairgrad {
+
+/// All that a tape knows of a parameter. `Parameter` adds the value.
+class Trainable {
+ public:
+  bool defined() const { return identity_ != 0; }
+  const Shape& shape() const { return present().shape_; }
+  DType dtype() const { return present().dtype_; }
+  /// The same for all copies, and for no other parameter.
+  Identity identity() const { return present().identity_; }
+
+ protected:
+  Trainable() = default;
+  Trainable(const Shape& shape, DType dtype) : identity_(new_identity()), shape_(shape), dtype_(dtype) {}
+  const Trainable& present() const {
+    require(defined(), "an absent (default-constructed) parameter was used");
+    return *this;
+  }
+
+ private:
+  Identity identity_ = 0;
+  Shape shape_;
+  DType dtype_ = DType::float32;
+};
 
 /// What `Tape::backward` returns.
 class Gradients {
  public:
   /// The gradient of a parameter or a watched tensor, in its shape. It is zero if the loss does not depend on it.
-  Tensor operator[](const Parameter& parameter) const;
+  Tensor operator[](const Trainable& parameter) const;
   Tensor operator[](const Tensor& watched) const;
   /// Whether the loss depends on it.
-  bool contains(const Parameter& parameter) const { return by_parameter_.contains(parameter.identity()); }
+  bool contains(const Trainable& parameter) const { return by_parameter_.contains(parameter.identity()); }
   bool contains(const Tensor& watched) const;
-  /// Whether the loss also depends on it by a way that the tape did not see. Reading its gradient then throws.
-  bool missed(const Parameter& parameter) const { return missed_.contains(parameter.identity()); }
+  /// Whether the loss also depends on it by a path that the tape did not see. Reading its gradient then throws.
+  bool missed(const Trainable& parameter) const { return missed_.contains(parameter.identity()); }
+  /// How that came about and what to do, as the end of a sentence about the parameter.
+  std::string_view advice() const;
   /// Sets a parameter's gradient by hand.
-  void set(const Parameter& parameter, const Tensor& gradient);
+  void set(const Trainable& parameter, const Tensor& gradient);
   /// Adds `weight` times the loss and the parameters' gradients of another pass.
   void add(const Gradients& other, double weight = 1);
 
   /// The value of the loss, or 0 if `backward` started from a tensor of several elements.
   double loss() const { return loss_; }
   /// Every parameter's gradient, by the parameter's identity.
-  const std::map<Index, Tensor>& by_parameter() const { return by_parameter_; }
+  const std::map<Identity, Tensor>& by_parameter() const { return by_parameter_; }
 
  private:
   friend class Tape;
-  double loss_ = 0;
-  std::map<Index, Tensor> by_parameter_;
-  std::map<Trace, Tensor> by_input_;
-  std::set<Index> missed_;
-};
+  Tensor returned(const Tensor& gradient, const Shape& shape, DType dtype) const;
 
-/// What to do about a missed gradient.
-constexpr std::string_view missed_gradient_advice =
-    "went into the loss through a tensor that was computed before the Tape opened, or on another thread, so its "
-    "gradient is lost; compute that tensor under the Tape, or, for a constant, use NoGrad or stop_gradient";
+  double loss_ = 0;
+  std::map<Identity, Tensor> by_parameter_;
+  std::map<Place, Tensor> by_watched_;
+  Leaves depends_on_, missed_;  // The loss's
+};
 
 /// Records the operations of this thread, from its construction until `backward` or the end of its scope.
 class Tape {
@@ -51,7 +70,7 @@ class Tape {
   Tape& operator=(const Tape&) = delete;
   ~Tape();
 
-  /// Tracks an input from here on, so that `backward` gives its gradient. Parameters are tracked without asking.
+  /// Tracks a tensor that has not been used yet, so that `backward` gives its gradient. Parameters need no watching.
   Tensor watch(Tensor& x) { return x = watch(std::as_const(x)); }
   [[nodiscard]] Tensor watch(const Tensor& x);
 
@@ -62,14 +81,11 @@ class Tape {
   const Recording& recording() const { return *recording_; }
 
  private:
-  std::shared_ptr<Recording> recording_;
-  std::map<Trace, Index> watched_;  // The slot in which each one's gradient ends up
-};
+  Tensor watch_input(const Tensor& x);
+  Tensor watch_tracked(const Tensor& x);
 
-/// Nothing is recorded while one of these lives, and the results are constants.
-class NoGrad {
-  Override<std::shared_ptr<Recording>> paused_{context().recording, nullptr};
-  Override<bool> meant_{context().no_grad, true};
+  std::shared_ptr<Recording> recording_;
+  std::map<Place, Index> watched_;  // The slot in which each one's gradient ends up
 };
 
 }  // namespace pairgrad

@@ -1,23 +1,16 @@
 #include "tensor.hpp"
 
-#include <atomic>
-#include <utility>
+#include <ostream>
+
+#include "../kernels/on_xtensor.hpp"
 
 namespace pairgrad {
-
-Moment now() {
-  static std::atomic<Moment> clock = 0;
-  return ++clock;
-}
 
 Tensor::Tensor(kernels::Array array) {
   if (array.defined()) value_ = std::make_shared<Value>(std::move(array));
 }
 
-Tensor compute(Tensor x) {
-  x.array();
-  return x;
-}
+Tensor::Tensor(kernels::Array array, Origin origin) : Tensor(std::move(array)) { value().origin = std::move(origin); }
 
 double Tensor::item() const {
   require(size() == 1, "item: shape {} does not hold exactly one element", shape());
@@ -42,10 +35,8 @@ kernels::Array Tensor::release() && {
   return result;
 }
 
-Shape unravel(Index flat, const Shape& shape) {
-  Shape position = shape;
-  for (int axis = shape.rank() - 1; axis >= 0; flat /= shape[axis--]) position[axis] = flat % shape[axis];
-  return position;
-}
+std::string to_string(const Tensor& x) { return x.defined() ? kernels::describe(x) : "undefined"; }
+
+std::ostream& operator<<(std::ostream& out, const Tensor& x) { return out << to_string(x); }
 
 }  // namespace pairgrad

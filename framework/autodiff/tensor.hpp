@@ -1,51 +1,37 @@
 #pragma once
 
 #include <atomic>
-#include <compare>
-#include <cstdint>
 #include <iosfwd>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "../kernels/array.hpp"
+#include "origin.hpp"
 
 namespace pairgrad {
 
-/// A reading of a clock that ticks once per call, across threads. It serves as a unique name too.
-using Moment = std::int64_t;
-Moment now();
-
-/// Where a tensor came from, which is all that it knows of tapes.
-struct Trace {
-  static constexpr Moment constant = 0;
-  static constexpr Moment parameter = -1;
-  static constexpr Moment gradient = -2;
-  static constexpr Moment unrecorded = -3;  ///< Computed, with no tape open, from something that has a gradient
-
-  Moment owner = constant;  ///< One of the above, or the recording that made the tensor
-  Index slot = 0;           ///< The tensor's place in that recording, or the parameter's identity
-
-  friend auto operator<=>(const Trace&, const Trace&) = default;  // NOLINT(modernize-use-nullptr): a false alarm
-};
-
-struct Deferred;
 class Tensor;
-struct Unrecorded;
+struct Waiting;
 
-/// The numbers behind a tensor, or the operation that will give them.
+/// What the copies of a tensor share.
 struct Value {
   explicit Value(kernels::Array numbers) : array(std::move(numbers)) {}
 
   kernels::Array array;  ///< Only its shape and type are set until `ready`.
+  Origin origin{};
+
+  // For a result whose operation has been put off. See scheduler.hpp.
   std::atomic<bool> ready = true;
-  std::shared_ptr<Deferred> deferred{};
-  std::shared_ptr<std::recursive_mutex> guard{};   ///< Of the recording that deferred it, and so of `deferred`
-  std::shared_ptr<const Unrecorded> unrecorded{};  ///< What it came from, if its trace says so
-  std::atomic<Moment> replaced_at = 0;             ///< When the parameter whose value it was got another
+  std::shared_ptr<Waiting> waiting{};
+  std::shared_ptr<std::recursive_mutex> guard{};  ///< Of the recording that it was called under. It guards `waiting`.
+
+  // What has happened to it since, by which a tape notices misuse.
+  std::atomic<Identity> used_under = 0;  ///< The last tape that saw it go into an operation
+  std::atomic<Identity> watched_as = 0;  ///< The leaf that it becomes whenever a tape watches it
+  std::atomic<Moment> replaced_at = 0;   ///< When the parameter whose value it was got another
 };
 
 /// Runs whatever these tensors still wait for. Reading a tensor does so too, so this is for timing.
@@ -57,8 +43,9 @@ class Tensor {
  public:
   /// An undefined tensor, which stands for an omitted argument.
   Tensor() = default;
-  /// Wraps a kernel's result.
+  /// Wraps a kernel's result. It is a constant unless an origin is given.
   Tensor(kernels::Array array);
+  Tensor(kernels::Array array, Origin origin);
 
   bool defined() const { return value_ != nullptr; }
   const Shape& shape() const { return value().array.shape; }
@@ -66,6 +53,8 @@ class Tensor {
   /// The number of elements.
   Index size() const { return shape().elements(); }
   DType dtype() const { return value().array.dtype; }
+  /// Whether the two are copies of one tensor. Equal numbers are not enough.
+  bool is(const Tensor& other) const { return value_ == other.value_; }
 
   /// The value of a tensor with one element.
   double item() const;
@@ -79,7 +68,7 @@ class Tensor {
     return std::vector<T>(first, first + size());
   }
 
-  // For the authors of kernels and tapes.
+  // For the authors of kernels, tapes and schedulers.
 
   explicit Tensor(std::shared_ptr<Value> value) : value_(std::move(value)) {}
   /// Throws if the tensor is undefined.
@@ -88,6 +77,8 @@ class Tensor {
     require(defined(), "an undefined (default-constructed) tensor was given where a value is needed");
     return value_;
   }
+  const Origin& origin() const { return value().origin; }
+  bool is_constant() const { return !defined() || value_->origin.source == Source::constant; }
   bool is_deferred() const { return defined() && !value_->ready.load(std::memory_order_acquire); }
 
   /// The memory and its layout, computed now if need be.
@@ -101,21 +92,9 @@ class Tensor {
   /// The same, giving up this handle, so that a kernel may write over memory that nothing else holds.
   kernels::Array release() &&;
 
-  Trace trace() const { return trace_; }
-  /// The same values with another history.
-  Tensor traced(Trace trace) const& { return Tensor(*this).traced(trace); }
-  Tensor traced(Trace trace) && {
-    trace_ = trace;
-    return std::move(*this);
-  }
-
  private:
   std::shared_ptr<Value> value_;
-  Trace trace_;
 };
-
-/// The position of the `flat`-th element of a tensor of this shape, in row-major order.
-Shape unravel(Index flat, const Shape& shape);
 
 /// The type, the shape and the values, with the middle of a large tensor left out.
 std::string to_string(const Tensor& x);

@@ -1,7 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <iosfwd>
+#include <ostream>
 #include <string>
 #include <type_traits>
 
@@ -30,8 +31,10 @@ constexpr bool is_float(DType dtype) { return dtype >= DType::float32; }
 constexpr std::int64_t size_of(DType dtype) { return dtype == DType::boolean ? 1 : dtype == DType::float32 ? 4 : 8; }
 
 /// "bool", "int64", "float32" or "float64".
-std::string to_string(DType dtype);
-std::ostream& operator<<(std::ostream& out, DType dtype);
+inline std::string to_string(DType dtype) {
+  return std::array{"bool", "int64", "float32", "float64"}.at(static_cast<std::size_t>(dtype));
+}
+inline std::ostream& operator<<(std::ostream& out, DType dtype) { return out << to_string(dtype); }
 
 /// Calls `f<float>()` or `f<double>()`.
 template <class F>

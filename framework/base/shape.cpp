@@ -49,4 +49,10 @@ bool broadcasts_to(const Shape& shape, const Shape& target) {
   return true;
 }
 
+Shape unravel(Index flat, const Shape& shape) {
+  Shape position = shape;
+  for (int axis = shape.rank() - 1; axis >= 0; flat /= shape[axis--]) position[axis] = flat % shape[axis];
+  return position;
+}
+
 }  // namespace pairgrad

@@ -108,6 +108,9 @@ Shape broadcast_shapes(std::string_view operation, const Shape& a, const Shape& 
 /// Whether `shape` broadcasts to exactly `target`.
 bool broadcasts_to(const Shape& shape, const Shape& target);
 
+/// The position of the `flat`-th element of a tensor of this shape, in row-major order.
+Shape unravel(Index flat, const Shape& shape);
+
 /// a / b rounded up, for a >= 0 and b > 0.
 constexpr Index divide_up(Index a, Index b) { return a / b + (a % b != 0 ? 1 : 0); }
 

@@ -1,10 +1,10 @@
-#include "comparison.hpp"
-
+// Tells a wrong gradient from rounding and from kinks, and finds the element at fault.
 #include <cmath>
 #include <limits>
 #include <numeric>
 
 #include "../ops/creation.hpp"
+#include "experiment.hpp"
 
 namespace pairgrad::detail {
 namespace {

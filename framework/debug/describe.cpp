@@ -22,7 +22,7 @@ class Drawing {
     std::map<Index, std::string> paths;
     for (const auto& [path, parameter] : named_parameters(module)) paths[parameter.identity()] = path;
     for (const auto& [parameter, slot] : recording.imports()) {
-      declare(slot, paths.try_emplace(parameter.slot, "parameter").first->second, "plain");
+      declare(slot, paths.try_emplace(parameter.owner, "parameter").first->second, "plain");
     }
     // A region's node only repeats results that were drawn at their calls.
     for (const Recording::Node& node : recording.nodes()) {
@@ -75,7 +75,7 @@ std::string summary(const Members& module) {
 }
 
 std::string graphviz(const Tape& tape, const Members& module) {
-  require(!tape.recording().closed(), "graphviz: backward has emptied this tape; draw it before calling backward");
+  require(tape.recording().is_open(), "graphviz: backward has emptied this tape; draw it before calling backward");
   return Drawing(tape.recording(), module).text();
 }
 

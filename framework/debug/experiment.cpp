@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "../autodiff/record.hpp"
 #include "../ops/arithmetic.hpp"
 #include "../ops/creation.hpp"
 #include "../ops/functions.hpp"
@@ -11,13 +10,11 @@
 #include "../ops/shapes.hpp"
 
 namespace pairgrad::detail {
-namespace {
 
-bool is_mask_or_index(const Tensor& x) {
-  return !is_float(x.dtype()) || (x.size() > 0 && sum(x != 0 && x != 1).item() == 0);
+bool is_variable(const Tensor& x) {
+  if (!x.defined() || !is_float(x.dtype())) return false;
+  return x.size() == 0 || sum(x != 0 && x != 1).item() != 0;
 }
-
-}  // namespace
 
 Experiment::Experiment(ListFunction function, const std::vector<Tensor>& inputs, const GradcheckOptions& options,
                        bool holds_stopped)
@@ -29,8 +26,7 @@ Experiment::Experiment(ListFunction function, const std::vector<Tensor>& inputs,
       parameter_seed_(rng_.bits()) {
   for (const Tensor& x : inputs) {
     const bool is_real = x.defined() && is_float(x.dtype());
-    variables.push_back(
-        {is_real ? compute(cast(x.traced({}), DType::float64)) : x, 0, is_real && !is_mask_or_index(x)});
+    variables.push_back({is_real ? compute(cast(constant(x), DType::float64)) : x, 0, is_variable(x)});
   }
 }
 
@@ -38,8 +34,8 @@ void Experiment::reading(const Parameter& parameter, Tensor& value) {
   if (phase_ == Phase::unchanged) return;
   const Override paused(context().recording, nullptr);
   const Override not_stopped(context().no_grad, false);
-  value = cast(value, DType::float64);
-  if (parameter.identity() > began_) return;  // The function makes it anew on each run.
+  value = kernels::cast(value, DType::float64);
+  if (parameter.identity() > newest_before_) return;  // The function makes it anew on each run.
   const std::lock_guard lock(mutex_);
   const auto is_it = [&](const Variable& variable) { return variable.identity == parameter.identity(); };
   if (const auto known = std::find_if(variables.begin(), variables.end(), is_it); known != variables.end()) {
@@ -61,7 +57,6 @@ void Experiment::stopping(Tensor& value) {
   if (phase_ == Phase::noting_stopped && value.defined()) {
     std::set<std::size_t> behind = stops_behind({&value, 1});
     behind.insert(stopped_.size());
-    value = value.array();  // Apart from the tensor that goes on with its gradient
     stops_behind_[value.shared_value()] = std::move(behind);
   }
   if (phase_ == Phase::noting_stopped) stopped_.push_back(value);
@@ -84,11 +79,15 @@ void Experiment::called(const Operation& /*operation*/, std::span<const Tensor> 
 }
 
 // What a user's operation stops within its own forward pass must move, or a missing gradient would pass.
-void Experiment::adopting(const Tensor& output, std::span<const Tensor> inputs) {
+void Experiment::recorded(std::string_view /*name*/, std::span<const Tensor> inputs, std::span<const Tensor> given,
+                          std::span<const Tensor> outputs, const GradientRule& /*rule*/) {
   if (phase_ != Phase::noting_stopped) return;
   const std::set<std::size_t> outside = stops_behind(inputs);
-  for (const std::size_t stop : stops_behind({&output, 1})) {
+  for (const std::size_t stop : stops_behind(given)) {
     if (!outside.contains(stop)) stopped_[stop] = {};
+  }
+  for (const Tensor& output : outputs) {
+    if (output.defined()) stops_behind_[output.shared_value()] = outside;
   }
 }
 

@@ -4,15 +4,19 @@
 #include <mutex>
 
 #include "../autodiff/tape.hpp"
+#include "../nn/model_observer.hpp"
 #include "../nn/rng.hpp"
 #include "gradcheck.hpp"
 
 namespace pairgrad::detail {
 
+/// Whether gradcheck varies an input: it is a float tensor, and not a mask of zeros and ones.
+bool is_variable(const Tensor& x);
+
 /// A function under gradcheck, as a repeatable float64 function of its inputs and of every parameter that it reads.
 /// The real parameters are never touched: while this lives, their values are substituted on use.
 /// With `holds_stopped`, what the function makes a constant keeps its value while the variables move.
-class Experiment final : Observer {
+class Experiment final : ModelObserver {
  public:
   struct Variable {
     Tensor value;
@@ -49,7 +53,8 @@ class Experiment final : Observer {
   void finished(std::string_view operation, bool backward, const Tensor& result) override;
   void stopping(Tensor& value) override;
   void called(const Operation& operation, std::span<const Tensor> inputs, const Tensor& result) override;
-  void adopting(const Tensor& output, std::span<const Tensor> inputs) override;
+  void recorded(std::string_view name, std::span<const Tensor> inputs, std::span<const Tensor> given,
+                std::span<const Tensor> outputs, const GradientRule& rule) override;
   void drawing(Rng& rng, Moment created) override;
   std::vector<Tensor> input_values() const;
   std::set<std::size_t> stops_behind(std::span<const Tensor> tensors);
@@ -68,6 +73,7 @@ class Experiment final : Observer {
   std::optional<double> largest_;
   std::mutex mutex_;
   Moment began_ = now();
+  Identity newest_before_ = new_identity();  // A parameter with a larger one was made by the function.
   Rng rng_;
   std::uint64_t parameter_seed_;
   std::map<Rng*, Rng::State> borrowed_rngs_;
@@ -76,5 +82,9 @@ class Experiment final : Observer {
   Override<bool> in_one_order_{context().at_once, context().at_once || holds_stopped_};
   Override<DType> widened_{context().least_float, DType::float64};
 };
+
+/// Compares one variable's gradient with finite differences, and gives the row its verdict if they differ.
+void compare_with_differences(Experiment& experiment, Experiment::Variable& variable, const GradcheckOptions& options,
+                              GradcheckReport::Row& row);
 
 }  // namespace pairgrad::detail

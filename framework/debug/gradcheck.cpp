@@ -2,7 +2,9 @@
 
 #include <ostream>
 
-#include "comparison.hpp"
+#include "../ops.hpp"
+#include "../transforms/derivatives.hpp"
+#include "experiment.hpp"
 #include "table.hpp"
 
 namespace pairgrad {
@@ -75,11 +77,8 @@ GradcheckReport report_of(Experiment& experiment, std::size_t inputs, const std:
   return report;
 }
 
-}  // namespace
-
-GradcheckReport detail::gradcheck(const ListFunction& function, const std::vector<Tensor>& inputs,
+GradcheckReport check_first_order(const detail::ListFunction& function, const std::vector<Tensor>& inputs,
                                   const std::optional<Members>& module, const GradcheckOptions& options) {
-  require(options.tolerance >= 0, "gradcheck: the tolerance must not be negative, but is {}", options.tolerance);
   // Holding stopped values takes more time, and leaves the planner unchecked, so it is the second try.
   for (bool holds_stopped = false;; holds_stopped = true) {
     Experiment experiment(function, inputs, options, holds_stopped);
@@ -87,6 +86,55 @@ GradcheckReport detail::gradcheck(const ListFunction& function, const std::vecto
     GradcheckReport report = report_of(experiment, inputs.size(), module, options);
     if (report || holds_stopped || !experiment.stops_gradients) return report;
   }
+}
+
+// The gradients of a random score of the function's outputs, by the inputs that vary. The score is curved, so that each
+// rule is also differentiated by the gradient that it is given.
+detail::ListFunction differentiated(detail::ListFunction function, std::uint64_t seed) {
+  return [function = std::move(function), seed](std::vector<Tensor> inputs) {
+    std::vector<std::size_t> places;
+    std::vector<Tensor> varying;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (!detail::is_variable(inputs[i])) continue;
+      places.push_back(i);
+      varying.push_back(inputs[i]);
+    }
+    require(!varying.empty(), "gradcheck: a higher order needs a float input to take the gradient by");
+    const auto score = [&](const std::vector<Tensor>& values) {
+      for (std::size_t k = 0; k < places.size(); ++k) inputs[places[k]] = values[k];
+      Rng rng(seed);
+      Tensor total = zeros({});
+      for (const Tensor& y : function(inputs)) {
+        if (y.defined()) total += sum(randn(y.shape(), rng) * (y + softplus(y)));
+      }
+      return total;
+    };
+    return grad(score, varying);
+  };
+}
+
+}  // namespace
+
+GradcheckReport detail::gradcheck(const ListFunction& function, const std::vector<Tensor>& inputs,
+                                  const std::optional<Members>& module, const GradcheckOptions& options) {
+  require(options.tolerance >= 0, "gradcheck: the tolerance must not be negative, but is {}", options.tolerance);
+  require(options.order >= 1, "gradcheck: the order must be at least 1, but is {}", options.order);
+  GradcheckReport report = check_first_order(function, inputs, module, options);
+  ListFunction derivative = function;
+  for (int order = 2; order <= options.order && report; ++order) {
+    derivative = differentiated(derivative, options.seed + order);
+    const GradcheckReport higher = check_first_order(derivative, inputs, module, options);
+    // A parameter may well have no effect on a gradient, so only the verdicts of a comparison count.
+    for (std::size_t i = 0; i < std::min(higher.rows.size(), report.rows.size()); ++i) {
+      if (higher.rows[i].verdict != Verdict::wrong && higher.rows[i].verdict != Verdict::hidden_by_rounding) continue;
+      report.rows[i] = higher.rows[i];
+      report.rows[i].order = order;
+    }
+    if (!higher.rows.empty()) continue;
+    for (const std::string& fault : higher.faults)
+      report.faults.push_back(fmt::format("at order {}, {}", order, fault));
+  }
+  return report;
 }
 
 bool GradcheckReport::passed() const {
@@ -97,7 +145,8 @@ bool GradcheckReport::passed() const {
 std::string to_string(const GradcheckReport& report) {
   Table table;
   for (const GradcheckReport::Row& row : report.rows)
-    table.push_back({"", row.name, to_string(row.shape), describe(row)});
+    table.push_back({"", row.name, to_string(row.shape),
+                     describe(row) + (row.order > 1 ? fmt::format(" (at order {})", row.order) : "")});
   std::string text = report.passed() ? "gradcheck passed" : "gradcheck FAILED";
   for (const std::string& fault : report.faults) text += "\n  " + fault;
   return table.empty() ? text : text + '\n' + format_table(table, "<<<<");

@@ -14,6 +14,7 @@ struct GradcheckOptions {
   bool random_parameters = true;  ///< Turn off for a parameter that is valid only near its own value.
   double tolerance = 1e-6;        ///< Relative to the size of a tensor's gradient; rounding is allowed for besides.
   std::uint64_t seed = 0;
+  int order = 1;  ///< 2 also checks the derivatives of the inputs' gradients, 3 those of theirs, and so on.
 };
 
 /// What gradcheck found. It prints as a table, and converts to true if the check passed.
@@ -40,6 +41,7 @@ struct GradcheckReport {
     Shape shape;
     Verdict verdict = Verdict::correct;
     std::optional<Mismatch> mismatch{};
+    int order = 1;  ///< Of the derivative that the verdict is about
   };
 
   std::vector<Row> rows;

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <string>
 
-#include "../autodiff/context.hpp"
+#include "../planner/region.hpp"
 
 namespace pairgrad {
 
@@ -40,7 +40,23 @@ class FiniteCheck final : Observer {
   AtOnce at_once_;
 };
 
+/// While it lives, describes the regions that this thread runs: what ran together, what was stored, what stopped a
+/// region from growing, and how much of it the backward pass will replay. It prints as text.
+class PlanLog final : planner::PlanObserver {
+ public:
+  friend std::string to_string(const PlanLog& log) { return log.text_; }
+
+ private:
+  void planned(const planner::Region& region) override;
+
+  mutable std::string text_;
+};
+
+std::ostream& operator<<(std::ostream& out, const PlanLog& log);
+
 }  // namespace pairgrad
 
 template <>
 struct fmt::formatter<pairgrad::Profile> : pairgrad::ToStringFormatter<pairgrad::Profile> {};
+template <>
+struct fmt::formatter<pairgrad::PlanLog> : pairgrad::ToStringFormatter<pairgrad::PlanLog> {};

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "matrix.hpp"
+#include "array.hpp"
 
 namespace pairgrad {
 

@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "matrix.hpp"
+#include "array.hpp"
 
 namespace pairgrad::kernels {
 

@@ -14,4 +14,7 @@ Array atan2(const Array& y, const Array& x);
 /// The running sums along an axis of a float or int64 array.
 Array cumsum(const Array& x, int axis);
 
+/// The type, the shape and the values, as a tensor prints.
+std::string describe(const Array& x);
+
 }  // namespace pairgrad::kernels

@@ -3,8 +3,6 @@
 #include <cstdlib>
 #include <vector>
 
-#include "../runtime/machine.hpp"
-
 namespace pairgrad::kernels {
 
 // clang-format off

@@ -41,6 +41,7 @@ enum class Formula {
   relu_gradient,
   silu,
   silu_gradient,
+  normal_distribution,
   gelu,
   gelu_gradient,
   softplus,
@@ -114,3 +115,10 @@ const Routines<T>& routines() {
 }
 
 }  // namespace pairgrad::kernels
+
+namespace pairgrad {
+
+/// The vector instructions in use: "baseline", which is SSE2 or NEON, "avx2" or "avx512".
+std::string instruction_set();
+
+}  // namespace pairgrad

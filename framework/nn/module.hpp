@@ -25,7 +25,7 @@ struct Member {
   Parameter* parameter = nullptr;
   Tensor* constant = nullptr;
 
-  Tensor value() const { return parameter ? parameter->value().traced({}) : *constant; }
+  Tensor value() const { return parameter ? Tensor(parameter->value().array()) : *constant; }
 };
 
 /// What a module's `visit` calls with each member: `v("norm", norm)`.

@@ -1,12 +1,13 @@
 #include "parameter.hpp"
 
-#include "../autodiff/context.hpp"
-#include "../unrecorded.hpp"
+#include "model_observer.hpp"
 
 namespace pairgrad {
 
-Parameter::Parameter(const Tensor& initial) : state_(new State{initial.shape(), initial.dtype()}) {
+Parameter::Parameter(const Tensor& initial)
+    : Trainable(initial.shape(), initial.dtype()), state_(new State{{Source::parameter, {identity()}}}) {
   require(is_float(initial.dtype()), "Parameter: the value is {}, but only float types train", initial.dtype());
+  state_->origin.name(identity());
   assign(initial);
   state_->changed = 0;
 }
@@ -20,15 +21,15 @@ Tensor Parameter::value() const {
   std::unique_lock lock(state_->mutex);
   Tensor value = state_->value;
   lock.unlock();
-  Observer::tell(&Observer::reading, *this, value);
-  return std::move(value).traced(frozen() ? Trace{} : Trace{Trace::parameter, identity()});
+  Observer::tell(&ModelObserver::reading, *this, value);
+  if (frozen()) return value.array();
+  return value.origin().leaf == identity() ? value : Tensor(value.array(), state_->origin);
 }
 
 void Parameter::assign(const Tensor& value) const {
   require(value.shape() == shape() && value.dtype() == dtype(), "assign: the parameter is {} {}, but the value {} {}",
           dtype(), shape(), value.dtype(), value.shape());
-  Tensor next = kernels::contiguous(value);
-  next.value().unrecorded = std::make_shared<Unrecorded>(Unrecorded{{identity()}});
+  Tensor next(kernels::contiguous(value), state_->origin);
   const std::lock_guard lock(state_->mutex);
   state_->changed = now();
   if (state_->value.defined()) state_->value.value().replaced_at = state_->changed.load();

@@ -1,25 +1,17 @@
 #pragma once
 
-#include <memory>
-
-#include "../autodiff/tensor.hpp"
+#include "../autodiff/tape.hpp"
 
 namespace pairgrad {
 
 /// A trainable tensor. It is a handle: copies share one value, so copying a module ties its weights.
 /// One thread may read it while another assigns to it.
-class Parameter {
+class Parameter : public Trainable {
  public:
   /// An absent parameter, such as a bias that was turned off. It converts to an undefined tensor.
   Parameter() = default;
   /// `initial` is a float tensor.
   explicit Parameter(const Tensor& initial);
-
-  bool defined() const { return state_ != nullptr; }
-  const Shape& shape() const { return state().shape; }
-  DType dtype() const { return state().dtype; }
-  /// The same for all copies, and for no other parameter.
-  Index identity() const { return state().created; }
 
   /// The current value, which the open tape tracks unless the parameter is frozen.
   Tensor value() const;
@@ -33,9 +25,7 @@ class Parameter {
 
  private:
   struct State {
-    Shape shape;
-    DType dtype;
-    Moment created = now();
+    Origin origin;  // Of each of its values
     std::atomic<Moment> changed = 0;
     std::atomic<bool> frozen = false;
     std::mutex mutex{};
@@ -43,7 +33,7 @@ class Parameter {
   };
 
   State& state() const {
-    require(defined(), "an absent (default-constructed) parameter was used");
+    present();
     return *state_;
   }
 

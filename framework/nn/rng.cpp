@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "../autodiff/context.hpp"
 #include "../kernels/noise.hpp"
+#include "model_observer.hpp"
 
 namespace pairgrad {
 
@@ -15,10 +15,11 @@ Rng::Rng(std::uint64_t seed) {
 }
 
 void Rng::before_change() {
-  require(created_ > context().isolated_at,
-          "Rng: drawing from a shared Rng inside recompute or elementwise would not repeat; draw outside and pass the "
+  require(created_ > context().repeatable_since,
+          "Rng: drawing from a shared Rng inside recompute or an operation of your own would not repeat; draw outside "
+          "and pass the "
           "result in, or give recompute &rng as an argument");
-  Observer::tell(&Observer::drawing, *this, created_);
+  Observer::tell(&ModelObserver::drawing, *this, created_);
 }
 
 void Rng::set_state(const State& state) {

@@ -3,7 +3,8 @@
 #include <array>
 #include <cstdint>
 
-#include "../autodiff/tensor.hpp"
+#include "../base/identity.hpp"
+#include "../base/shape.hpp"
 
 namespace pairgrad {
 

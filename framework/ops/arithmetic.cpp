@@ -3,8 +3,8 @@
 #include "../kernels/on_xtensor.hpp"
 #include "../kernels/reduce.hpp"
 #include "creation.hpp"
+#include "definition.hpp"
 #include "functions.hpp"
-#include "mapping.hpp"
 #include "reductions.hpp"
 
 namespace pairgrad {
@@ -15,7 +15,7 @@ using kernels::Array;
 using kernels::Formula;
 using kernels::map;
 using kernels::map_over;
-using kernels::sum_to;
+using T = const Tensor&;
 
 // Both operands in one type, no narrower than `least`.
 struct Operands {
@@ -29,48 +29,67 @@ struct Operands {
   }
 };
 
-// `d_left` and `d_right` take the gradient and the call, and give a gradient in the result's shape.
-template <class DLeft, class DRight>
-Tensor binary(const char* name, const Operands& operands, Formula forward, Reads reads, DLeft d_left, DRight d_right) {
-  return operate({.name = name,
-                  .axes = element_wise,
-                  .shape = operands.shape,
-                  .dtype = operands.tensors[0].dtype(),
-                  .forward = [=](Call& call) { return map_result(call, forward, call[0], call[1]); },
-                  .reads = reads,
-                  .backward =
-                      [=](Array grad, const Call& call, InputGradients& inputs) {
-                        if (inputs.wanted(1)) {
-                          Array own = inputs.wanted(0) ? grad : std::exchange(grad, {});
-                          inputs.add(1, sum_to(d_right(std::move(own), call), inputs.shape(1)));
-                        }
-                        if (inputs.wanted(0)) inputs.add(0, sum_to(d_left(std::move(grad), call), inputs.shape(0)));
-                      }},
-                 operands.tensors);
+// An operation on `a` and `b`. Each derivative gets the result's gradient `g`, and gives a gradient in the result's
+// shape.
+struct Binary {
+  using Rule = Tensor (*)(T g, T a, T b);
+  using Fused = Array (*)(Array g, const Call& call);
+
+  const char* name;
+  Formula forward;
+  Rule d_a, d_b;
+  Fused fused_a, fused_b;
+  Reads reads;
+};
+
+// An operand that was broadcast was used many times, so its gradient is the sum over those uses.
+Tensor binary(const Operands& operands, const Binary& f) {
+  const auto rule = [d_a = f.d_a, d_b = f.d_b](T g, const Call& call, InputGradients& inputs) {
+    if (inputs.wanted(0)) inputs.add(0, sum_to(d_a(g, call.inputs[0], call.inputs[1]), inputs.shape(0)));
+    if (inputs.wanted(1)) inputs.add(1, sum_to(d_b(g, call.inputs[0], call.inputs[1]), inputs.shape(1)));
+  };
+  const auto fused = [d_a = f.fused_a, d_b = f.fused_b](Array g, const Call& call, InputGradients& inputs) {
+    if (inputs.wanted(1)) {
+      Array own = inputs.wanted(0) ? g : std::exchange(g, {});  // Only the last user may write over it.
+      inputs.add(1, kernels::sum_to(d_b(std::move(own), call), inputs.shape(1)));
+    }
+    if (inputs.wanted(0)) inputs.add(0, kernels::sum_to(d_a(std::move(g), call), inputs.shape(0)));
+  };
+  return dispatch({.name = f.name,
+                   .shape = operands.shape,
+                   .dtype = operands.tensors[0].dtype(),
+                   .forward = [formula = f.forward](Call& call) { return map_result(call, formula, call[0], call[1]); },
+                   .rule = rule,
+                   .fused = fused,
+                   .reads = f.reads,
+                   .tiling = {element_wise}},
+                  operands.tensors);
 }
 
-// Three kinds of derivative: 1, a function of the gradient and one operand, and a function of it and both.
-constexpr auto unchanged = [](Array grad, const Call& /*call*/) { return grad; };
+// Three kinds of fused derivative: 1, a function of the gradient and one operand, and a function of it and both.
+Array passed_on(Array g, const Call& /*call*/) { return g; }
 
 template <std::size_t Input, Formula F>
-constexpr auto with_operand = [](Array grad, const Call& call) { return map_over(F, std::move(grad), call[Input]); };
+Array with_operand(Array g, const Call& call) {
+  return map_over(F, std::move(g), call[Input]);
+}
 
 template <Formula F, std::size_t First = 0>
-constexpr auto with_both =
-    [](Array grad, const Call& call) { return map_over(F, std::move(grad), call[First], call[1 - First]); };
-
-template <Formula Share>
-Tensor extreme(const char* name, const Operand& left, const Operand& right, Formula forward) {
-  const Tensor result = binary(name, {name, left, right}, forward, {0b11}, with_both<Share>, with_both<Share, 1>);
-  return cast(result, std::max(left.least_dtype(), right.least_dtype()));
+Array with_both(Array g, const Call& call) {
+  return map_over(F, std::move(g), call[First], call[1 - First]);
 }
+
+// What `a` gets of the gradient of maximum(a, b).
+Tensor share_of_larger(T g, T a, T b) { return where(a == b, g / 2, where(a < b, 0, g)); }
 
 Tensor compare(const char* name, const Operand& left, const Operand& right, Formula holds, std::size_t first = 0) {
   const Operands operands(name, left, right);
   const auto forward = [=](Call& call) {
     return kernels::cast(map(holds, call[first], call[1 - first]), DType::boolean);
   };
-  return operate({name, element_wise, operands.shape, DType::boolean, forward}, operands.tensors);
+  return dispatch(
+      {.name = name, .shape = operands.shape, .dtype = DType::boolean, .forward = forward, .tiling = {element_wise}},
+      operands.tensors);
 }
 
 Index whole_power(Index base, Index exponent) {
@@ -87,24 +106,44 @@ Index whole_power(Index base, Index exponent) {
 }  // namespace
 
 Tensor operator+(const Operand& left, const Operand& right) {
-  return binary("add", {"add", left, right}, Formula::add, {}, unchanged, unchanged);
+  return binary({"add", left, right}, {.name = "add",
+                                       .forward = Formula::add,
+                                       .d_a = [](T g, T, T) { return g; },
+                                       .d_b = [](T g, T, T) { return g; },
+                                       .fused_a = passed_on,
+                                       .fused_b = passed_on,
+                                       .reads = reads::nothing});
 }
 
 Tensor operator-(const Operand& left, const Operand& right) {
-  return binary("subtract", {"subtract", left, right}, Formula::subtract, {}, unchanged,
-                [](Array grad, const Call&) { return map_over(Formula::negate, std::move(grad)); });
+  return binary({"subtract", left, right},
+                {.name = "subtract",
+                 .forward = Formula::subtract,
+                 .d_a = [](T g, T, T) { return g; },
+                 .d_b = [](T g, T, T) { return -g; },
+                 .fused_a = passed_on,
+                 .fused_b = [](Array g, const Call&) { return map_over(Formula::negate, std::move(g)); },
+                 .reads = reads::nothing});
 }
 
 Tensor operator*(const Operand& left, const Operand& right) {
-  const Operands factors("multiply", left, right);
-  return binary("multiply", factors, Formula::multiply, partners_of(factors.tensors[0], factors.tensors[1]),
-                with_operand<1, Formula::multiply>, with_operand<0, Formula::multiply>);
+  return binary({"multiply", left, right}, {.name = "multiply",
+                                            .forward = Formula::multiply,
+                                            .d_a = [](T g, T, T b) { return g * b; },
+                                            .d_b = [](T g, T a, T) { return g * a; },
+                                            .fused_a = with_operand<1, Formula::multiply>,
+                                            .fused_b = with_operand<0, Formula::multiply>,
+                                            .reads = reads::factors});
 }
 
 Tensor operator/(const Operand& left, const Operand& right) {
-  const Operands operands("divide", left, right, DType::float32);
-  return binary("divide", operands, Formula::divide, {is_tracked(operands.tensors[1]) ? 0b11U : 0b10U},
-                with_operand<1, Formula::divide>, with_both<Formula::divisor_gradient>);
+  return binary({"divide", left, right, DType::float32}, {.name = "divide",
+                                                          .forward = Formula::divide,
+                                                          .d_a = [](T g, T, T b) { return g / b; },
+                                                          .d_b = [](T g, T a, T b) { return -g * (a / b / b); },
+                                                          .fused_a = with_operand<1, Formula::divide>,
+                                                          .fused_b = with_both<Formula::divisor_gradient>,
+                                                          .reads = reads::factors | reads::inputs(1)});
 }
 
 Tensor operator-(const Tensor& x) { return x * -1; }
@@ -112,8 +151,14 @@ Tensor operator-(const Tensor& x) { return x * -1; }
 Tensor pow(const Operand& base, const Operand& exponent) {
   const Operands operands("pow", base, exponent);
   if (is_float(operands.tensors[0].dtype())) {
-    return binary("pow", operands, Formula::power, {0b11}, with_both<Formula::base_gradient>,
-                  with_both<Formula::exponent_gradient>);
+    // At a base of 0, the formulas would multiply 0 by infinity where the derivative is 0.
+    return binary(operands, {.name = "pow",
+                             .forward = Formula::power,
+                             .d_a = [](T g, T a, T b) { return g * b * pow(a, where(a == 0 && b == 0, 0, b - 1)); },
+                             .d_b = [](T g, T a, T b) { return g * pow(a, b) * log(where(a == 0 && b >= 0, 1, a)); },
+                             .fused_a = with_both<Formula::base_gradient>,
+                             .fused_b = with_both<Formula::exponent_gradient>,
+                             .reads = reads::all_inputs});
   }
   const auto forward = [](Call& call) {
     const auto values = [&](int i) { return Tensor(kernels::broadcast(call[i], call.shape)).to_vector<Index>(); };
@@ -121,7 +166,8 @@ Tensor pow(const Operand& base, const Operand& exponent) {
     std::transform(powers.begin(), powers.end(), values(1).begin(), powers.begin(), whole_power);
     return tensor(powers, call.shape).array();
   };
-  return compute(operate({"pow", element_wise, operands.shape, DType::int64, forward}, operands.tensors));
+  return dispatch({.name = "pow", .shape = operands.shape, .dtype = DType::int64, .forward = forward},
+                  operands.tensors);
 }
 
 Tensor atan2(const Operand& y, const Operand& x) {
@@ -129,52 +175,71 @@ Tensor atan2(const Operand& y, const Operand& x) {
   const auto forward = [](Call& call) {
     return kernels::atan2(kernels::broadcast(call[0], call.shape), kernels::broadcast(call[1], call.shape));
   };
-  const auto backward = [](const Tensor& grad, const Call& call, InputGradients& inputs) {
+  const auto rule = [](T g, const Call& call, InputGradients& inputs) {
     const Tensor squares = square(call.inputs[0]) + square(call.inputs[1]);
-    const Tensor share = where(squares, grad / squares, 0);
+    const Tensor share = g / where(squares, squares, 1);
     if (inputs.wanted(0)) inputs.add(0, sum_to(share * call.inputs[1], inputs.shape(0)));
     if (inputs.wanted(1)) inputs.add(1, sum_to(-share * call.inputs[0], inputs.shape(1)));
   };
-  return operate({"atan2", element_wise, operands.shape, operands.tensors[0].dtype(), forward, {0b11}, backward},
-                 operands.tensors);
+  return dispatch({.name = "atan2",
+                   .shape = operands.shape,
+                   .dtype = operands.tensors[0].dtype(),
+                   .forward = forward,
+                   .rule = rule,
+                   .reads = reads::all_inputs,
+                   .tiling = {element_wise}},
+                  operands.tensors);
 }
 
 Tensor minimum(const Operand& left, const Operand& right) {
-  return extreme<Formula::smaller_share>("minimum", left, right, Formula::minimum);
+  const Tensor result = binary({"minimum", left, right}, {.name = "minimum",
+                                                          .forward = Formula::minimum,
+                                                          .d_a = [](T g, T a, T b) { return share_of_larger(g, b, a); },
+                                                          .d_b = share_of_larger,
+                                                          .fused_a = with_both<Formula::smaller_share>,
+                                                          .fused_b = with_both<Formula::smaller_share, 1>,
+                                                          .reads = reads::all_inputs});
+  return detail::as_type(result, std::max(left.least_dtype(), right.least_dtype()));
 }
 
 Tensor maximum(const Operand& left, const Operand& right) {
-  return extreme<Formula::larger_share>("maximum", left, right, Formula::maximum);
+  const Tensor result = binary({"maximum", left, right}, {.name = "maximum",
+                                                          .forward = Formula::maximum,
+                                                          .d_a = share_of_larger,
+                                                          .d_b = [](T g, T a, T b) { return share_of_larger(g, b, a); },
+                                                          .fused_a = with_both<Formula::larger_share>,
+                                                          .fused_b = with_both<Formula::larger_share, 1>,
+                                                          .reads = reads::all_inputs});
+  return detail::as_type(result, std::max(left.least_dtype(), right.least_dtype()));
 }
 
 Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
   const std::vector<bool> crossed = (low > high).to_vector<bool>();
   require(std::find(crossed.begin(), crossed.end(), true) == crossed.end(), "clamp: low is above high");
   // Minimum and maximum alone would halve the gradient of a value that lies on a bound.
-  return where(x >= low && x <= high, x, minimum(maximum(x.traced({}), low), high));
+  return where(x >= low && x <= high, x, minimum(maximum(detail::constant(x), low), high));
 }
 
 Tensor where(const Tensor& condition, const Operand& yes, const Operand& no) {
   const Operands operands("where", yes, no);
   const auto& [a, b] = operands.tensors;
   static constexpr Formula pick = Formula::unless_zero;
-  const Tensor result = operate(
-      {.name = "where",
-       .axes = element_wise,
-       .shape = broadcast_shapes("where", condition.shape(), operands.shape),
-       .dtype = a.dtype(),
-       .forward =
-           [](Call& call) { return map_result(call, pick, kernels::cast(call[0], call[1].dtype), call[1], call[2]); },
-       .reads = {0b001},
-       .backward =
-           [](const Array& grad, const Call& call, InputGradients& inputs) {
-             const Array chosen = kernels::cast(call[0], grad.dtype);
-             const Array zero = kernels::zeros({}, grad.dtype);
-             if (inputs.wanted(1)) inputs.add(1, sum_to(map(pick, chosen, grad, zero), inputs.shape(1)));
-             if (inputs.wanted(2)) inputs.add(2, sum_to(map(pick, chosen, zero, grad), inputs.shape(2)));
-           }},
-      {cast(condition, DType::boolean), a, b});
-  return cast(result, std::max(yes.least_dtype(), no.least_dtype()));
+  const auto forward = [](Call& call) {
+    return map_result(call, pick, kernels::cast(call[0], call[1].dtype), call[1], call[2]);
+  };
+  const auto rule = [](T g, const Call& call, InputGradients& inputs) {
+    if (inputs.wanted(1)) inputs.add(1, sum_to(where(call.inputs[0], g, 0), inputs.shape(1)));
+    if (inputs.wanted(2)) inputs.add(2, sum_to(where(call.inputs[0], 0, g), inputs.shape(2)));
+  };
+  const Tensor result = dispatch({.name = "where",
+                                  .shape = broadcast_shapes("where", condition.shape(), operands.shape),
+                                  .dtype = a.dtype(),
+                                  .forward = forward,
+                                  .rule = rule,
+                                  .reads = reads::inputs(0),
+                                  .tiling = {element_wise}},
+                                 {detail::as_type(condition, DType::boolean), a, b});
+  return detail::as_type(result, std::max(yes.least_dtype(), no.least_dtype()));
 }
 
 Tensor operator==(const Operand& left, const Operand& right) { return compare("==", left, right, Formula::equal); }

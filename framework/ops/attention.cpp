@@ -1,9 +1,13 @@
 #include "attention.hpp"
 
-#include "../autodiff/operation.hpp"
+#include <cmath>
+
 #include "../kernels/attention.hpp"
 #include "arithmetic.hpp"
+#include "definition.hpp"
+#include "einsum.hpp"
 #include "masks.hpp"
+#include "reductions.hpp"
 #include "shapes.hpp"
 #include "types.hpp"
 
@@ -41,12 +45,38 @@ kernels::AttentionInputs inputs_of(const Call& call) {
 
 Array attend(Call& call) {
   kernels::Attended attended = kernels::attention(inputs_of(call), call.into);
-  call.note = std::move(attended.softmax);
+  call.saved = std::move(attended.softmax);
   return attended.out;
 }
 
+// The kernel never holds the weights, so the rule computes them again. The planner then keeps them to its tiles.
+void attention_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
+  const Tensor &key = call.inputs[1], &value = call.inputs[2];
+  const Tensor &bias = call.inputs[3], &mask = call.inputs[4], &dropout = call.inputs[5];
+  const auto dropped = [&](const Tensor& x) { return dropout.defined() ? x * dropout : x; };
+  constexpr double left_out = -std::numeric_limits<double>::infinity();
+  const double scale = 1 / std::sqrt(std::max<Index>(1, key.shape()[-1]));
+  const Tensor query = call.inputs[0] * scale;
+
+  Tensor logits = einsum("...qd,...kd->...qk", query, key);
+  if (bias.defined()) logits += bias;
+  if (mask.defined()) logits = where(mask, logits, left_out);
+  // A query that sees no key attends evenly, whatever its logits are.
+  const Tensor is_blind = max(detail::constant(logits), -1, true) == left_out;
+  const Tensor weights = softmax(where(is_blind, 0, logits));
+  if (inputs.wanted(2)) inputs.add(2, einsum("...qk,...qe->...ke", dropped(weights), g));
+
+  const Tensor g_seeing = where(is_blind, 0, g);
+  const Tensor d_weights = dropped(einsum("...qe,...ke->...qk", g_seeing, value));
+  const Tensor d_logits = weights * (d_weights - sum(g_seeing * call.result, -1, true));
+  if (inputs.wanted(0)) inputs.add(0, einsum("...qk,...kd->...qd", d_logits, key) * scale);
+  if (inputs.wanted(1)) inputs.add(1, einsum("...qk,...qd->...kd", d_logits, query));
+  if (inputs.wanted(3)) inputs.add(3, sum_to(d_logits, inputs.shape(3)));
+  if (inputs.wanted(5)) inputs.add(5, sum_to(weights * einsum("...qe,...ke->...qk", g, value), inputs.shape(5)));
+}
+
 void attend_backward(const Array& grad, const Call& call, InputGradients& inputs) {
-  auto gradients = kernels::attention_backward(inputs_of(call), {with_dense_rows(call.result), call.note},
+  auto gradients = kernels::attention_backward(inputs_of(call), {with_dense_rows(call.result), call.saved},
                                                with_dense_rows(grad), inputs.take_writable(3));
   inputs.add(0, std::move(gradients.query));
   inputs.add(1, std::move(gradients.key));
@@ -75,18 +105,16 @@ Tensor attention(Tensor query, Tensor key, Tensor value, const AttentionOptions&
   // Heads are usually merged next, which then needs no copy.
   Axes order = in_sequence(logits.rank());
   if (order.rank() > 2) std::swap(order[-3], order[-2]);
-  return operate({.name = "attention",
-                  .axes = "...qD,...KD,...KE,...qK->...qE",
-                  .shape = logits.before(-1) + value.shape().from(-1),
-                  .dtype = dtype,
-                  .forward = attend,
-                  .reads = {0b111111, true},
-                  .backward = attend_backward,
-                  .depth = logits[-1],
-                  .order = order},
-                 {query, key, value, per_key("bias", options.bias, logits, dtype),
-                  per_key("mask", visible_keys(options, logits, dtype), logits, dtype),
-                  per_key("dropout", options.dropout, logits, dtype)});
+  return dispatch({.name = "attention",
+                   .shape = logits.before(-1) + value.shape().from(-1),
+                   .dtype = dtype,
+                   .forward = attend,
+                   .rule = attention_rule,
+                   .fused = attend_backward,
+                   .tiling = {.axes = "...qD,...KD,...KE,...qK->...qE", .summed_length = logits[-1], .order = order}},
+                  {query, key, value, per_key("bias", options.bias, logits, dtype),
+                   per_key("mask", visible_keys(options, logits, dtype), logits, dtype),
+                   per_key("dropout", options.dropout, logits, dtype)});
 }
 
 }  // namespace pairgrad

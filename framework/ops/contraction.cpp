@@ -1,7 +1,7 @@
 #include "contraction.hpp"
 
-#include "../autodiff/operation.hpp"
 #include "../kernels/matmul.hpp"
+#include "definition.hpp"
 #include "shapes.hpp"
 
 namespace pairgrad::detail {
@@ -91,24 +91,29 @@ Tensor contraction(const Tensor& a, const std::string& of_a, const Tensor& b, co
     shape.push_back((has(of_a, label) ? shape_of({label}, a.shape(), of_a) : shape_of({label}, b.shape(), of_b))[0]);
   }
   const std::string batch = also_in(also_in(of_result, of_a), of_b);
-  return operate({.name = "einsum",
-                  .axes = in_small_letters(of_a) + ',' + in_small_letters(of_b) + "->" + in_small_letters(of_result),
-                  .shape = shape,
-                  .dtype = a.dtype(),
-                  .forward =
-                      [=](Call& call) {
-                        return contract({call[0], of_a}, {call[1], of_b}, of_result, call.shape, call.into);
-                      },
-                  .reads = partners_of(a, b),
-                  .backward =
-                      [=](const Array& grad, const Call& call, InputGradients& inputs) {
-                        if (inputs.wanted(0))
-                          inputs.add(0, contract({grad, of_result}, {call[1], of_b}, of_a, inputs.shape(0)));
-                        if (inputs.wanted(1))
-                          inputs.add(1, contract({grad, of_result}, {call[0], of_a}, of_b, inputs.shape(1)));
-                      },
-                  .depth = shape_of(not_in(of_a, of_result), a.shape(), of_a).elements()},
-                 {with_dense_matrices(a, of_a, batch), with_dense_matrices(b, of_b, batch)});
+  const auto forward = [=](Call& call) {
+    return contract({call[0], of_a}, {call[1], of_b}, of_result, call.shape, call.into);
+  };
+  // A factor's gradient is the same contraction, with the result's gradient in that factor's place.
+  const auto rule = [=](const Tensor& g, const Call& call, InputGradients& inputs) {
+    if (inputs.wanted(0)) inputs.add(0, contraction(g, of_result, call.inputs[1], of_b, of_a));
+    if (inputs.wanted(1)) inputs.add(1, contraction(g, of_result, call.inputs[0], of_a, of_b));
+  };
+  const auto fused = [=](const Array& g, const Call& call, InputGradients& inputs) {
+    if (inputs.wanted(0)) inputs.add(0, contract({g, of_result}, {call[1], of_b}, of_a, inputs.shape(0)));
+    if (inputs.wanted(1)) inputs.add(1, contract({g, of_result}, {call[0], of_a}, of_b, inputs.shape(1)));
+  };
+  return dispatch(
+      {.name = "einsum",
+       .shape = shape,
+       .dtype = a.dtype(),
+       .forward = forward,
+       .rule = rule,
+       .fused = fused,
+       .reads = reads::factors,
+       .tiling = {.axes = in_small_letters(of_a) + ',' + in_small_letters(of_b) + "->" + in_small_letters(of_result),
+                  .summed_length = shape_of(not_in(of_a, of_result), a.shape(), of_a).elements()}},
+      {with_dense_matrices(a, of_a, batch), with_dense_matrices(b, of_b, batch)});
 }
 
 }  // namespace pairgrad::detail

@@ -1,13 +1,74 @@
 #include "convolution.hpp"
 
-#include "../autodiff/operation.hpp"
 #include "../kernels/convolution.hpp"
 #include "../ops.hpp"
+#include "definition.hpp"
 
 namespace pairgrad {
 namespace {
 
 using kernels::Array;
+
+// A convolution and the gradient of its weights are both linear in each input, and make up each other's rules.
+struct Convolution {
+  const char* name;
+  int axes;
+  Index rows, columns, dilation;
+  bool is_reversed = false;  // An even kernel then reaches further back than ahead.
+
+  Tensor convolve(const Tensor& x, const Tensor& weights, const Tensor& bias = {}) const {
+    const auto forward = [*this](Call& call) {
+      const Array start = call.inputs[2].defined() ? kernels::contiguous(call[2]) : Array{};
+      return kernels::reshape(kernels::convolve(images(call[0]), call[1], start, window()), call.shape);
+    };
+    const auto rule = [*this](const Tensor& g, const Call& call, InputGradients& inputs) {
+      if (inputs.wanted(0)) inputs.add(0, spread(g, call.inputs[1]));
+      if (inputs.wanted(1)) inputs.add(1, correlate(call.inputs[0], g, inputs.shape(1)));
+      if (inputs.wanted(2)) inputs.add(2, sum_to(g, inputs.shape(2)));
+    };
+    return dispatch({.name = name,
+                     .shape = x.shape().before(-1) + weights.shape().from(-1),
+                     .dtype = x.dtype(),
+                     .forward = forward,
+                     .rule = rule,
+                     .reads = reads::factors,
+                     .tiling = {.axes = axes == 1 ? "...WI,KIO,O->...WO" : "...HWI,KKIO,O->...HWO",
+                                .summed_length = weights.shape().before(-1).elements()}},
+                    {x, weights, bias});
+  }
+
+  // The input's gradient: each pixel's gradient goes back to the pixels that it read, which is a mirrored convolution.
+  Tensor spread(const Tensor& g, const Tensor& weights) const {
+    const Convolution mirrored{name, axes, rows, columns, dilation, !is_reversed};
+    return mirrored.convolve(g, transpose(flip(weights, in_sequence(axes))));
+  }
+
+  // The weights' gradient: for each tap, the products of the pixels that it read and their results' gradients.
+  Tensor correlate(const Tensor& x, const Tensor& of_result, const Shape& shape) const {
+    const auto forward = [*this](Call& call) {
+      return kernels::reshape(kernels::correlate(images(call[0]), images(call[1]), window()), call.shape);
+    };
+    const auto rule = [*this](const Tensor& g, const Call& call, InputGradients& inputs) {
+      if (inputs.wanted(0)) inputs.add(0, spread(call.inputs[1], g));
+      if (inputs.wanted(1)) inputs.add(1, convolve(call.inputs[0], g));
+    };
+    return dispatch(
+        {.name = name, .shape = shape, .dtype = x.dtype(), .forward = forward, .rule = rule, .reads = reads::factors},
+        {x, of_result});
+  }
+
+  kernels::Window window() const {
+    const auto before = [&](Index taps) { return (dilation * (taps - 1) + (is_reversed ? 1 : 0)) / 2; };
+    return {rows, columns, dilation, before(rows), before(columns)};
+  }
+
+  // [batch, height, width, channels]
+  Array images(const Array& x) const {
+    return kernels::reshape(
+        kernels::contiguous(x),
+        Shape{x.shape.before(-axes - 1).elements(), axes == 1 ? 1 : x.shape[-3]} + x.shape.from(-2));
+  }
+};
 
 Tensor convolution(const char* name, int axes, Tensor x, Tensor weights, Tensor bias, Index dilation) {
   detail::require_one_float_type(name, {&x, &weights, &bias});
@@ -17,41 +78,8 @@ Tensor convolution(const char* name, int axes, Tensor x, Tensor weights, Tensor 
   const Shape out = weights.shape().from(-1);
   if (bias.defined()) require(bias.shape() == out, "{}: the bias is {}, but must be {}", name, bias.shape(), out);
   require(dilation > 0 && dilation <= 1 << 20, "{}: the dilation must be from 1 to 2^20, but is {}", name, dilation);
-
-  const Index rows = axes == 1 ? 1 : weights.shape()[0];
-  const Index columns = weights.shape()[-3];
-  const auto window = [=](Index rounding) {
-    return kernels::Window{rows, columns, dilation, (dilation * (rows - 1) + rounding) / 2,
-                           (dilation * (columns - 1) + rounding) / 2};
-  };
-  const auto images = [axes](const Array& values) {
-    const Shape& shape = values.shape;
-    return kernels::reshape(kernels::contiguous(values),
-                            Shape{shape.before(-axes - 1).elements(), axes == 1 ? 1 : shape[-3]} + shape.from(-2));
-  };
-  const auto forward = [=](Call& call) {
-    const Array start = call.inputs[2].defined() ? kernels::contiguous(call[2]) : Array{};
-    return kernels::reshape(kernels::convolve(images(call[0]), call[1], start, window(0)), call.shape);
-  };
-  const auto backward = [=](const Array& grad, const Call& call, InputGradients& inputs) {
-    const Array g = images(grad);
-    if (inputs.wanted(0)) {
-      const Tensor reversed = transpose(flip(call.inputs[1], in_sequence(axes)));
-      inputs.add(0, kernels::reshape(kernels::convolve(g, reversed, {}, window(1)), inputs.shape(0)));
-    }
-    if (inputs.wanted(1))
-      inputs.add(1, kernels::reshape(kernels::correlate(images(call[0]), g, window(0)), inputs.shape(1)));
-    if (inputs.wanted(2)) inputs.add(2, pairgrad::sum_to(g, inputs.shape(2)));
-  };
-  return operate({.name = name,
-                  .axes = axes == 1 ? "...WI,KIO,O->...WO" : "...HWI,KKIO,O->...HWO",
-                  .shape = x.shape().before(-1) + out,
-                  .dtype = x.dtype(),
-                  .forward = forward,
-                  .reads = partners_of(x, weights),
-                  .backward = backward,
-                  .depth = weights.shape().before(-1).elements()},
-                 {x, weights, bias});
+  const Convolution layer{name, axes, axes == 1 ? 1 : weights.shape()[0], weights.shape()[-3], dilation};
+  return layer.convolve(x, weights, bias);
 }
 
 }  // namespace

@@ -1,93 +1,163 @@
 #include "functions.hpp"
 
+#include <numbers>
+
 #include "../kernels/on_xtensor.hpp"
 #include "arithmetic.hpp"
-#include "mapping.hpp"
+#include "definition.hpp"
 #include "masks.hpp"
 
 namespace pairgrad {
 namespace {
 
+using kernels::Array;
 using kernels::Formula;
+using T = const Tensor&;
 
-enum class Keeps { input, output };
+// A function y = f(x). Its rule turns the gradient `g` of y into that of x, which by the chain rule is g f'(x).
+struct Unary {
+  const char* name;
+  Formula forward{};
+  Array (*plain_forward)(const Array& x) = nullptr;  // In its place, for one that has no vector kernel
+  Tensor (*rule)(T g, T x, T y);
+  std::optional<Formula> fused{};  // The rule in one pass, from `g` and the one tensor that it reads
+  Reads reads = reads::inputs(0);
+};
 
-// `backward` takes the gradient and the one tensor that is kept for it.
-Tensor unary(const char* name, const Tensor& input, Formula forward, Formula backward, Keeps keeps) {
+Tensor unary(const Tensor& input, const Unary& f) {
   const Tensor x = detail::as_float(input);
-  return operate({.name = name,
-                  .axes = element_wise,
-                  .shape = x.shape(),
-                  .dtype = x.dtype(),
-                  .forward = [=](Call& call) { return detail::map_result(call, forward, call[0]); },
-                  .reads = {keeps == Keeps::input ? 1U : 0U, keeps == Keeps::output},
-                  .backward =
-                      [=](kernels::Array grad, const Call& call, InputGradients& inputs) {
-                        const Tensor& kept = keeps == Keeps::input ? call.inputs[0] : call.result;
-                        inputs.add(0, kernels::map_over(backward, std::move(grad), kept));
-                      }},
-                 {&x, 1});
+  const auto forward = [formula = f.forward, plain = f.plain_forward](Call& call) {
+    return plain ? plain(call[0]) : detail::map_result(call, formula, call[0]);
+  };
+  const auto rule = [rule = f.rule](T g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, rule(g, call.inputs[0], call.result));
+  };
+  const auto fused = [formula = f.fused, reads_y = f.reads.result](Array g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, kernels::map_over(*formula, std::move(g), reads_y ? call.result : call.inputs[0]));
+  };
+  return dispatch({.name = f.name,
+                   .shape = x.shape(),
+                   .dtype = x.dtype(),
+                   .forward = forward,
+                   .rule = rule,
+                   .fused = f.fused ? Operation::FusedRule(fused) : Operation::FusedRule(),
+                   .reads = f.reads,
+                   .tiling = {element_wise}},
+                  {&x, 1});
 }
 
-// The same, for one that has no vector kernel. `slope` takes the input.
-template <class Slope>
-Tensor plain_unary(const char* name, const Tensor& input, kernels::Array (*forward)(const kernels::Array&),
-                   Slope slope) {
-  const Tensor x = detail::as_float(input);
-  const auto backward = [=](const Tensor& grad, const Call& call, InputGradients& inputs) {
-    inputs.add(0, grad * slope(call.inputs[0]));
-  };
-  return operate(
-      {name, element_wise, x.shape(), x.dtype(), [=](Call& call) { return forward(call[0]); }, {1}, backward}, {x});
+Tensor normal_density(const Tensor& x) {
+  return exp(square(x) / -2) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+}
+
+Tensor normal_distribution(const Tensor& input) {
+  return unary(input, {.name = "normal_distribution", .forward = Formula::normal_distribution, .rule = [](T g, T x, T) {
+                         return g * normal_density(x);
+                       }});
 }
 
 }  // namespace
 
-Tensor exp(const Tensor& x) { return unary("exp", x, Formula::exp, Formula::multiply, Keeps::output); }
+Tensor sigmoid(const Tensor& x) {
+  return unary(x, {.name = "sigmoid",
+                   .forward = Formula::sigmoid,
+                   .rule = [](T g, T, T y) { return g * y * (1 - y); },
+                   .fused = Formula::sigmoid_gradient,
+                   .reads = reads::result});
+}
 
-Tensor log(const Tensor& x) { return unary("log", x, Formula::log, Formula::divide, Keeps::input); }
+Tensor exp(const Tensor& x) {
+  return unary(x, {.name = "exp",
+                   .forward = Formula::exp,
+                   .rule = [](T g, T, T y) { return g * y; },
+                   .fused = Formula::multiply,
+                   .reads = reads::result});
+}
 
-Tensor sqrt(const Tensor& x) { return unary("sqrt", x, Formula::sqrt, Formula::sqrt_gradient, Keeps::output); }
+Tensor log(const Tensor& x) {
+  return unary(
+      x, {.name = "log", .forward = Formula::log, .rule = [](T g, T x, T) { return g / x; }, .fused = Formula::divide});
+}
 
-Tensor tanh(const Tensor& x) { return unary("tanh", x, Formula::tanh, Formula::tanh_gradient, Keeps::output); }
+Tensor sqrt(const Tensor& x) {
+  return unary(x, {.name = "sqrt",
+                   .forward = Formula::sqrt,
+                   .rule = [](T g, T, T y) { return g / (2 * y); },
+                   .fused = Formula::sqrt_gradient,
+                   .reads = reads::result});
+}
 
-Tensor sin(const Tensor& x) { return plain_unary("sin", x, kernels::sin, cos); }
+Tensor tanh(const Tensor& x) {
+  return unary(x, {.name = "tanh",
+                   .forward = Formula::tanh,
+                   .rule = [](T g, T, T y) { return g * (1 - square(y)); },
+                   .fused = Formula::tanh_gradient,
+                   .reads = reads::result});
+}
+
+Tensor sin(const Tensor& x) {
+  return unary(x, {.name = "sin", .plain_forward = kernels::sin, .rule = [](T g, T x, T) { return g * cos(x); }});
+}
 
 Tensor cos(const Tensor& x) {
-  return plain_unary("cos", x, kernels::cos, [](const Tensor& v) { return -sin(v); });
+  return unary(x, {.name = "cos", .plain_forward = kernels::cos, .rule = [](T g, T x, T) { return -g * sin(x); }});
 }
 
 Tensor floor(const Tensor& x) {
-  return is_float(x.dtype()) ? plain_unary("floor", x, kernels::floor, [](const Tensor& /*v*/) { return 0; }) : x;
+  if (!is_float(x.dtype())) return x;
+  return unary(x, {.name = "floor",
+                   .plain_forward = kernels::floor,
+                   .rule = [](T g, T, T) { return g * 0; },
+                   .reads = reads::nothing});
 }
 
 Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
 
 Tensor square(const Tensor& x) {
   if (!is_float(x.dtype())) return x * x;
-  return unary("square", x, Formula::square, Formula::square_gradient, Keeps::input);
+  return unary(x, {.name = "square",
+                   .forward = Formula::square,
+                   .rule = [](T g, T x, T) { return g * (2 * x); },
+                   .fused = Formula::square_gradient});
 }
 
 Tensor abs(const Tensor& x) {
   if (!is_float(x.dtype())) return cast(maximum(x, -x), x.dtype());
-  return unary("abs", x, Formula::abs, Formula::abs_gradient, Keeps::input);
-}
-
-Tensor sigmoid(const Tensor& x) {
-  return unary("sigmoid", x, Formula::sigmoid, Formula::sigmoid_gradient, Keeps::output);
+  return unary(x, {.name = "abs",
+                   .forward = Formula::abs,
+                   .rule = [](T g, T x, T) { return where(x > 0, g, where(x < 0, -g, 0)); },
+                   .fused = Formula::abs_gradient});
 }
 
 Tensor relu(const Tensor& x) {
   if (!is_float(x.dtype())) return maximum(x, false);
-  return unary("relu", x, Formula::relu, Formula::relu_gradient, Keeps::output);
+  return unary(x, {.name = "relu",
+                   .forward = Formula::relu,
+                   .rule = [](T g, T, T y) { return where(y, g, 0); },
+                   .fused = Formula::relu_gradient,
+                   .reads = reads::result});
 }
 
-Tensor silu(const Tensor& x) { return unary("silu", x, Formula::silu, Formula::silu_gradient, Keeps::input); }
+Tensor silu(const Tensor& x) {
+  const auto rule = [](T g, T x, T) {
+    const Tensor s = sigmoid(x);
+    return g * s * (1 + x * (1 - s));
+  };
+  return unary(x, {.name = "silu", .forward = Formula::silu, .rule = rule, .fused = Formula::silu_gradient});
+}
 
-Tensor gelu(const Tensor& x) { return unary("gelu", x, Formula::gelu, Formula::gelu_gradient, Keeps::input); }
+Tensor gelu(const Tensor& x) {
+  return unary(x, {.name = "gelu",
+                   .forward = Formula::gelu,
+                   .rule = [](T g, T x, T) { return g * (normal_distribution(x) + x * normal_density(x)); },
+                   .fused = Formula::gelu_gradient});
+}
 
 Tensor softplus(const Tensor& x) {
-  return unary("softplus", x, Formula::softplus, Formula::softplus_gradient, Keeps::input);
+  return unary(x, {.name = "softplus",
+                   .forward = Formula::softplus,
+                   .rule = [](T g, T x, T) { return g * sigmoid(x); },
+                   .fused = Formula::softplus_gradient});
 }
 
 Tensor gated(Tensor value, Tensor logits, const Tensor& mask) {

@@ -22,7 +22,9 @@ Tensor norm(const Tensor& x, double p, const Over& over, Flag keep_axes) {
   const Tensor values = detail::as_float(x);
   if (p == 1 || x.size() == 0) return sum(abs(values), over, keep_axes);
   if (std::isinf(p)) return max(abs(values), over, keep_axes);
-  const Tensor total = sum(p == 2 ? square(values) : pow(abs(values), p), over, keep_axes);
+  // Below p = 2 the power curves infinitely at 0, so zeros go round it, here and for the root.
+  const auto power = [p](const Tensor& v) { return p < 2 ? where(v, pow(abs(where(v, v, 1)), p), 0) : pow(abs(v), p); };
+  const Tensor total = sum(p == 2 ? square(values) : power(values), over, keep_axes);
   const Tensor positive = where(total, total, 1);
   return where(total, p == 2 ? sqrt(positive) : pow(positive, 1 / p), 0);
 }

@@ -1,10 +1,9 @@
 #include "indexing.hpp"
 
-#include "../autodiff/context.hpp"
-#include "../autodiff/operation.hpp"
 #include "../kernels/indexing.hpp"
 #include "arithmetic.hpp"
 #include "creation.hpp"
+#include "definition.hpp"
 #include "shapes.hpp"
 
 namespace pairgrad {
@@ -29,13 +28,80 @@ Array flat_positions(const Shape& shape, const Array& indices, int axis, const S
 
 Array as_list(const Array& x) { return kernels::reshape(kernels::contiguous(x), {1, x.size(), 1}); }
 
-// Each of these two is the other's gradient.
-Array taken(const Array& x, const Array& positions) {
-  return kernels::reshape(kernels::gather(as_list(x), positions), positions.shape);
+// Picking elements from a table, and adding values into a table of zeros at the same places, are each other's gradient.
+// `Picking` has the two kernels, and the axes of the table, of the indices and of the values.
+template <class Picking>
+Tensor scattered(const Picking& how, const Tensor& values, const Tensor& indices, const Shape& table);
+
+template <class Picking>
+Tensor taken(const Picking& how, const Tensor& table, const Tensor& indices, const Shape& shape) {
+  const auto rule = [how](const Tensor& g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, scattered(how, g, call.inputs[1], inputs.shape(0)));
+  };
+  return dispatch({.name = how.name,
+                   .shape = shape,
+                   .dtype = table.dtype(),
+                   .forward = [how](Call& call) { return kernels::reshape(how.take(call[0], call[1]), call.shape); },
+                   .rule = rule,
+                   .reads = reads::inputs(1),
+                   .tiling = {how.table_axes + ',' + how.index_axes + "->" + how.value_axes}},
+                  {table, indices});
 }
-Array scattered(const Array& values, const Array& positions, const Shape& shape) {
-  return kernels::reshape(kernels::scatter_add(as_list(values), positions, shape.elements()), shape);
+
+template <class Picking>
+Tensor scattered(const Picking& how, const Tensor& values, const Tensor& indices, const Shape& table) {
+  const auto forward = [how](Call& call) {
+    return kernels::reshape(how.scatter(call[0], call[1], call.shape), call.shape);
+  };
+  const auto rule = [how](const Tensor& g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, taken(how, g, call.inputs[1], inputs.shape(0)));
+  };
+  return dispatch({.name = how.name,
+                   .shape = table,
+                   .dtype = values.dtype(),
+                   .forward = forward,
+                   .rule = rule,
+                   .reads = reads::inputs(1),
+                   .tiling = {how.value_axes + ',' + how.index_axes + "->" + how.table_axes}},
+                  {values, indices});
 }
+
+// Each index picks a whole slice.
+struct Slices {
+  const char* name;
+  int axis;
+  std::string table_axes, index_axes, value_axes;
+
+  Array take(const Array& table, const Array& indices) const {
+    return kernels::gather(in_three_axes(table, table.shape, table.shape[axis]), kernels::contiguous(indices));
+  }
+  Array scatter(const Array& values, const Array& indices, const Shape& table) const {
+    return kernels::scatter_add(in_three_axes(values, table, indices.size()), kernels::contiguous(indices),
+                                table[axis]);
+  }
+  Array in_three_axes(const Array& x, const Shape& table, Index middle) const {
+    return kernels::reshape(kernels::contiguous(x),
+                            {table.before(axis).elements(), middle, table.from(axis + 1).elements()});
+  }
+};
+
+// Each index picks one element. Along the other axes the indices either broadcast, or cover a corner of the table.
+struct SingleElements {
+  const char* name;
+  int axis;
+  bool broadcasts;
+  std::string table_axes, index_axes = table_axes, value_axes = table_axes;
+
+  Array take(const Array& table, const Array& indices) const {
+    return kernels::gather(as_list(table), positions(table.shape, indices));
+  }
+  Array scatter(const Array& values, const Array& indices, const Shape& table) const {
+    return kernels::scatter_add(as_list(values), positions(table, indices), table.elements());
+  }
+  Array positions(const Shape& table, const Array& indices) const {
+    return flat_positions(table, indices, axis, broadcasts ? table : indices.shape);
+  }
+};
 
 }  // namespace
 
@@ -44,26 +110,11 @@ Tensor gather(const Tensor& x, const Tensor& indices, Axis axis) {
   kernels::check_indices("gather", indices, x.shape()[axis]);
   const Shape shape = x.shape().before(axis) + indices.shape() + x.shape().from(axis + 1);
   // Each tile of the indices makes a gradient for all of x, so they are cut only if x is small.
-  std::string result = letters(shape.rank());
+  std::string result = detail::letters(shape.rank());
   const std::string picked = x.size() <= 32768 ? result.substr(axis, indices.rank()) : std::string(indices.rank(), 'I');
   result.replace(axis, indices.rank(), picked);
   const std::string table = std::string(result).replace(axis, indices.rank(), "N");
-
-  const auto in_three_axes = [axis](const Array& values, const Shape& of_x, Index middle) {
-    return kernels::reshape(kernels::contiguous(values),
-                            {of_x.before(axis).elements(), middle, of_x.from(axis + 1).elements()});
-  };
-  const auto forward = [=](Call& call) {
-    const Array rows = in_three_axes(call[0], call[0].shape, call[0].shape[axis]);
-    return kernels::reshape(kernels::gather(rows, kernels::contiguous(call[1])), call.shape);
-  };
-  const auto backward = [=](const Array& grad, const Call& call, InputGradients& inputs) {
-    const Shape& of_x = inputs.shape(0);
-    const Array rows = in_three_axes(grad, of_x, call[1].size());
-    inputs.add(0, kernels::reshape(kernels::scatter_add(rows, kernels::contiguous(call[1]), of_x[axis]), of_x));
-  };
-  return operate({"gather", table + ',' + picked + "->" + result, shape, x.dtype(), forward, {0b10}, backward},
-                 {x, indices});
+  return taken(Slices{"gather", axis, table, picked, result}, x, indices, shape);
 }
 
 Tensor take_along_dim(const Tensor& x, const Tensor& indices, Axis axis) {
@@ -77,16 +128,8 @@ Tensor take_along_dim(const Tensor& x, const Tensor& indices, Axis axis) {
   kernels::check_indices("take_along_dim", indices, x.shape()[axis]);
   Shape shape = x.shape();
   shape[axis] = 1;
-  const auto forward = [axis](Call& call) {
-    return taken(call[0], flat_positions(call[0].shape, call[1], axis, call[0].shape));
-  };
-  const auto backward = [axis](const Array& grad, const Call& call, InputGradients& inputs) {
-    const Shape& of_x = inputs.shape(0);
-    inputs.add(0, scattered(grad, flat_positions(of_x, call[1], axis, of_x), of_x));
-  };
-  shape = broadcast_shapes("take_along_dim", shape, indices.shape());
-  return operate({"take_along_dim", whole_along(axis, x.rank()), shape, x.dtype(), forward, {0b10}, backward},
-                 {x, indices});
+  return taken(SingleElements{"take_along_dim", axis, true, detail::letters(x.rank()).replace(axis, 1, "A")}, x,
+               indices, broadcast_shapes("take_along_dim", shape, indices.shape()));
 }
 
 Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& indices, const Tensor& source) {
@@ -100,20 +143,13 @@ Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& indices, const Tens
   }
   const Tensor added = cast(source, std::max({DType::int64, x.dtype(), source.dtype()}));
   kernels::check_indices("scatter_add", indices, x.shape()[axis]);
-  const auto forward = [axis](Call& call) {
-    return scattered(call[0], flat_positions(call.shape, call[1], axis, call[1].shape), call.shape);
-  };
-  const auto backward = [axis](const Array& grad, const Call& call, InputGradients& inputs) {
-    inputs.add(0, taken(grad, flat_positions(grad.shape, call[1], axis, call[1].shape)));
-  };
-  std::string axes = letters(x.rank());
+  std::string axes = detail::letters(x.rank());
   for (int i = 0; i < x.rank(); ++i) axes[i] = i == axis || source.shape()[i] != x.shape()[i] ? 'A' : axes[i];
-  return x + operate({"scatter_add", axes + "->" + axes, x.shape(), added.dtype(), forward, {0b10}, backward},
-                     {added, indices});
+  return x + scattered(SingleElements{"scatter_add", axis, false, axes}, added, indices, x.shape());
 }
 
 Tensor flip(const Tensor& x, const Over& over) {
-  Tensor result = x;
+  Tensor result = detail::unchanged(x);
   std::vector<bool> flipped(x.rank());
   for (const Index given : over.axes.value_or(in_sequence(x.rank()))) {
     const int axis = checked_axis("flip", x.shape(), given);

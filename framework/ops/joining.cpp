@@ -4,8 +4,8 @@
 
 #include <numeric>
 
-#include "../autodiff/operation.hpp"
 #include "creation.hpp"
+#include "definition.hpp"
 #include "shapes.hpp"
 #include "types.hpp"
 
@@ -34,7 +34,7 @@ Tensor concatenate(const std::vector<Tensor>& parts, Axis axis) {
     dtype = std::max(dtype, part.dtype());
   }
   std::vector<Tensor> promoted = parts;
-  for (Tensor& part : promoted) part = cast(part, dtype);
+  for (Tensor& part : promoted) part = detail::as_type(part, dtype);
   const auto forward = [axis](Call& call) {
     kernels::Array whole = call.into.defined() ? call.into : kernels::empty(call.shape, call[0].dtype);
     for (Index start = 0; const Tensor& part : call.inputs) {
@@ -43,19 +43,19 @@ Tensor concatenate(const std::vector<Tensor>& parts, Axis axis) {
     }
     return whole;
   };
-  const auto backward = [axis, sizes](const kernels::Array& grad, const Call& /*call*/, InputGradients& inputs) {
+  const auto rule = [axis, sizes](const Tensor& g, const Call& /*call*/, InputGradients& inputs) {
     for (Index i = 0, start = 0; i < std::ssize(sizes); start += sizes[i++]) {
-      inputs.add(i, kernels::slice(grad, axis, start, sizes[i]));
+      if (inputs.wanted(i)) inputs.add(i, slice(g, axis, start, start + sizes[i]));
     }
   };
-  return operate({"concatenate",
-                  whole_along(axis, first.rank()),
-                  with_size(first, axis, total(sizes)),
-                  promoted[0].dtype(),
-                  forward,
-                  {},
-                  backward},
-                 promoted);
+  return dispatch({.name = "concatenate",
+                   .shape = with_size(first, axis, total(sizes)),
+                   .dtype = promoted[0].dtype(),
+                   .forward = forward,
+                   .rule = rule,
+                   .reads = reads::nothing,
+                   .tiling = {detail::whole_along(axis, first.rank())}},
+                  promoted);
 }
 
 Tensor stack(const std::vector<Tensor>& parts, Axis axis) {

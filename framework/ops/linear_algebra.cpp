@@ -2,6 +2,7 @@
 
 #include "../kernels/lapack.hpp"
 #include "../ops.hpp"
+#include "definition.hpp"
 
 namespace pairgrad {
 namespace {
@@ -9,7 +10,8 @@ namespace {
 Tensor checked_matrices(std::string_view name, const Tensor& x, bool square) {
   require(x.rank() >= 2 && (!square || x.shape()[-2] == x.shape()[-1]), "{}: shape {} is not [..., {}, n]", name,
           x.shape(), square ? 'n' : 'm');
-  require(all(x.traced({}) * 0 == 0).item() != 0, "{}: the matrix {} holds a NaN or an infinity", name, x.shape());
+  require(all(detail::constant(x) * 0 == 0).item() != 0, "{}: the matrix {} holds a NaN or an infinity", name,
+          x.shape());
   return detail::as_float(x);
 }
 
@@ -23,79 +25,144 @@ Tensor signs_of(const Tensor& columns) {
   return where(take_along_dim(columns, as_row(argmax(abs(columns), -2)), -2) < 0, -1, 1);
 }
 
+double rounding_of(const Tensor& x) { return 16 * (x.dtype() == DType::float32 ? 0x1p-23 : 0x1p-52); }
+
+// Which pairs of values differ by no more than rounding. [..., n] -> [..., n, n]
+Tensor are_equal(const Tensor& values) {
+  return abs(as_row(values) - as_column(values)) <= rounding_of(values) * as_row(max(abs(values), -1, true));
+}
+
 // turn[i, j] / (values[j] - values[i]), for the gradient `within` the basis of the vectors. At equal values that is 0 /
 // 0. Its limit is 0 if the loss ignores the vectors, or ignores those values, as the nearest rotation does. Otherwise
 // the gradients that arrive do not tell it.
 Tensor over_gaps(const Tensor& turn, const Tensor& within, const Tensor& values, const Tensor& of_values) {
-  if (turn.size() == 0) return turn;
-  const double rounding = 16 * (turn.dtype() == DType::float32 ? 0x1p-23 : 0x1p-52);
   const Tensor scale = max(abs(within), {-2, -1}, true);
   const Tensor ignores_values = as_row(of_values) == 0 && as_column(of_values) == 0;
-  const Tensor gaps = as_row(values) - as_column(values);
-  const Tensor are_equal = abs(gaps) <= rounding * as_row(max(abs(values), -1, true));
-  return where(identity_for(values) || scale == 0 || (ignores_values && abs(turn) <= rounding * scale), 0,
-               where(are_equal, std::numeric_limits<double>::quiet_NaN(), turn / gaps));
+  const Tensor is_zero =
+      identity_for(values) || scale == 0 || (ignores_values && abs(turn) <= rounding_of(turn) * scale);
+  // Only the rounding is taken away. A turn that is zero here need not be so nearby, so its derivative must stay.
+  const Tensor cleaned = turn - detail::constant(where(is_zero, turn, 0));
+  return cleaned / where(are_equal(values), where(is_zero, 1, std::numeric_limits<double>::quiet_NaN()),
+                         as_row(values) - as_column(values));
 }
 
-void fill_with_zeros(std::span<Tensor> grads, std::span<const Tensor> outputs) {
-  for (std::size_t i = 0; i < grads.size(); ++i) grads[i] = grads[i].defined() ? grads[i] : zeros_like(outputs[i]);
+// The limits above give the first derivative where `is_degenerate`, but not how it changes.
+Tensor first_order_if(const Tensor& is_degenerate, Tensor gradient, const Tensor& g, const Call& call,
+                      const InputGradients& inputs) {
+  if (any(is_degenerate).item() == 0) return gradient;
+  detail::forbid_higher_order(inputs.operation(), " where two of its values are equal, or a singular value is 0",
+                              {&gradient, 1}, std::array{g, call.result});
+  return gradient;
+}
+
+// An operation has one result, so a decomposition's parts are the rows of one matrix, and its results are views of
+// that. For svd they are u, s and v, in that order.
+std::array<Tensor, 3> svd_parts(const Tensor& packed, Index rows) {
+  return {slice(packed, -2, 0, rows), select(packed, -2, rows), transpose(slice(packed, -2, rows + 1))};
+}
+std::array<Tensor, 2> eigh_parts(const Tensor& packed) { return {select(packed, -2, 0), slice(packed, -2, 1)}; }
+
+void svd_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
+  if (g.size() == 0) return inputs.add(0, zeros(inputs.shape(0), g.dtype()));
+  const auto [u, s, vh] = svd_parts(call.result, inputs.shape(0)[-2]);
+  const auto [d_u, d_s, d_vh] = svd_parts(g, inputs.shape(0)[-2]);
+  const Tensor within_u = matmul(transpose(u), d_u);
+  const Tensor within_v = matmul(vh, transpose(d_vh));
+  const Tensor turn_u = within_u - transpose(within_u);
+  const Tensor turn_v = within_v - transpose(within_v);
+  const auto over = [](const Tensor& a, const Tensor& b) { return a / where(a == 0 && b == 0, 1, b); };
+  const Tensor inner = over_gaps(turn_u + turn_v, abs(within_u) + abs(within_v), s, d_s) +
+                       over(turn_u - turn_v, as_row(s) + as_column(s));
+  Tensor total = matmul(matmul(u, inner / 2) + u * as_row(d_s), vh);
+  // The vectors of a matrix that is not square can also leave the space that they span.
+  if (u.shape()[-2] > s.shape()[-1]) total += matmul(over(d_u - matmul(u, within_u), as_row(s)), vh);
+  if (vh.shape()[-1] > s.shape()[-1]) total += matmul(u, over(d_vh - matmul(transpose(within_v), vh), as_column(s)));
+  inputs.add(0, first_order_if((are_equal(s) && !identity_for(s)) || as_row(s) == 0, total, g, call, inputs));
+}
+
+void eigh_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
+  if (g.size() == 0) return inputs.add(0, zeros(inputs.shape(0), g.dtype()));
+  const auto [w, v] = eigh_parts(call.result);
+  const auto [d_w, d_v] = eigh_parts(g);
+  const Tensor within = matmul(transpose(v), d_v);
+  const Tensor inner = over_gaps(within - transpose(within), within, w, d_w) / 2;
+  const Tensor total = matmul(matmul(v, inner) + v * as_row(d_w), transpose(v));
+  inputs.add(0, first_order_if(are_equal(w) && !identity_for(w), total, g, call, inputs));
+}
+
+// The determinant's derivative: for each element, the signed determinant of the matrix without its row and column.
+// That holds at every order, also for a singular matrix, but takes n^4 values.
+Tensor cofactors(const Tensor& x) {
+  if (x.size() == 0) return x;
+  const Index n = x.shape()[-1];
+  const Tensor others = arange(n - 1) + (arange(n - 1) >= as_column(arange(n)));
+  const Tensor signs = pow(-1, arange(n) + as_column(arange(n)));
+  return signs * det(transpose(gather(gather(x, others, -2), others, -1), -3, -2));
+}
+
+// The same in n^3 steps, and still without an inverse.
+Tensor cofactors_by_svd(const Tensor& x) {
+  const auto [u, s, vh] = svd(cast(x, DType::float64));
+  const Tensor products_of_others = exp(sum(where(identity_for(s), 0, log(as_row(s))), -1));
+  return matmul(u * as_row(as_column(det(u) * det(vh)) * products_of_others), vh);
 }
 
 }  // namespace
 
 std::array<Tensor, 3> svd(const Tensor& x) {
   const Tensor input = checked_matrices("svd", x, false);
-  const auto [left, values, right] = kernels::svd(input);
-  const Tensor signs = signs_of(left);
-  std::array<Tensor, 3> outputs{Tensor(left) * signs, values, Tensor(right) * transpose(signs)};
-  record_many("svd", outputs, {&input, 1}, [outputs](std::span<Tensor> grads, InputGradients& inputs) {
-    fill_with_zeros(grads, outputs);
-    const auto& [u, s, vh] = outputs;
-    const Tensor within_u = matmul(transpose(u), grads[0]);
-    const Tensor within_v = matmul(vh, transpose(grads[2]));
-    const Tensor turn_u = within_u - transpose(within_u);
-    const Tensor turn_v = within_v - transpose(within_v);
-    const auto over = [](const Tensor& a, const Tensor& b) { return where(a == 0, 0, a / b); };
-    const Tensor inner = (over_gaps(turn_u + turn_v, abs(within_u) + abs(within_v), s, grads[1]) +
-                          over(turn_u - turn_v, as_row(s) + as_column(s))) /
-                         2;
-    Tensor total = matmul(matmul(u, inner) + u * as_row(grads[1]), vh);
-    if (u.shape()[-2] > s.shape()[-1]) total += matmul(over(grads[0] - matmul(u, within_u), as_row(s)), vh);
-    if (vh.shape()[-1] > s.shape()[-1]) {
-      total += matmul(u, over(grads[2] - matmul(transpose(within_v), vh), as_column(s)));
-    }
-    inputs.add(0, total);
-  });
-  return outputs;
+  const Index rows = x.shape()[-2];
+  const Index columns = x.shape()[-1];
+  const auto forward = [](Call& call) {
+    const auto [u, s, vh] = kernels::svd(call[0]);
+    const Tensor signs = signs_of(u);
+    return concatenate({Tensor(u) * signs, as_row(s), transpose(Tensor(vh)) * signs}, -2);
+  };
+  return svd_parts(dispatch({.name = "svd",
+                             .shape = x.shape().before(-2) + Shape{rows + 1 + columns, std::min(rows, columns)},
+                             .dtype = input.dtype(),
+                             .forward = forward,
+                             .rule = svd_rule,
+                             .reads = reads::result},
+                            {input}),
+                   rows);
 }
 
 std::array<Tensor, 2> eigh(const Tensor& x) {
   const Tensor given = checked_matrices("eigh", x, true);
-  const Tensor constant = given.traced({});
-  require(x.size() == 0 || any(abs(constant - transpose(constant)) > 1e-3 * max(abs(constant))).item() == 0,
-          "eigh: the matrix {} is not symmetric", x.shape());
-  const Tensor input = (given + transpose(given)) / 2;
-  const auto [values, vectors] = kernels::eigh(input);
-  std::array<Tensor, 2> outputs{values, Tensor(vectors) * signs_of(vectors)};
-  record_many("eigh", outputs, {&input, 1}, [outputs](std::span<Tensor> grads, InputGradients& inputs) {
-    fill_with_zeros(grads, outputs);
-    const auto& [w, v] = outputs;
-    const Tensor within = matmul(transpose(v), grads[1]);
-    const Tensor inner = over_gaps(within - transpose(within), within, w, grads[0]) / 2;
-    inputs.add(0, matmul(matmul(v, inner) + v * as_row(grads[0]), transpose(v)));
-  });
-  return outputs;
+  const Tensor constant = detail::constant(given);
+  require(
+      x.size() == 0 || any(abs(constant - transpose(constant)) > 1e-3 * max(abs(constant), {-2, -1}, true)).item() == 0,
+      "eigh: the matrix {} is not symmetric", x.shape());
+  const auto forward = [](Call& call) {
+    const auto [values, vectors] = kernels::eigh(call[0]);
+    return concatenate({as_row(values), Tensor(vectors) * signs_of(vectors)}, -2);
+  };
+  return eigh_parts(dispatch({.name = "eigh",
+                              .shape = x.shape().before(-2) + Shape{1 + x.shape()[-1], x.shape()[-1]},
+                              .dtype = given.dtype(),
+                              .forward = forward,
+                              .rule = eigh_rule,
+                              .reads = reads::result},
+                             {(given + transpose(given)) / 2}));
 }
 
 Tensor det(const Tensor& x) {
   const Tensor input = checked_matrices("det", x, true);
-  // The cofactors, by a way that needs no inverse.
-  return record("det", kernels::det(input), {input}, [input](const Tensor& grad, InputGradients& inputs) {
-    const auto [u, s, vh] = svd(cast(input.traced({}), DType::float64));
-    const Tensor products_of_others = exp(sum(where(identity_for(s), 0, log(as_row(s))), -1));
-    const Tensor cofactors = matmul(u * as_row(as_column(grad * det(u) * det(vh)) * products_of_others), vh);
-    inputs.add(0, cast(cofactors, grad.dtype()));
-  });
+  const auto rule = [](const Tensor& g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, as_column(as_column(g)) * cofactors(call.inputs[0]));
+  };
+  const auto fused = [](const kernels::Array& g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, cast(as_column(as_column(g)) * cofactors_by_svd(call[0]), g.dtype));
+  };
+  return dispatch({.name = "det",
+                   .shape = x.shape().before(-2),
+                   .dtype = input.dtype(),
+                   .forward = [](Call& call) { return kernels::det(call[0]); },
+                   .rule = rule,
+                   .fused = fused,
+                   .reads = reads::inputs(0)},
+                  {input});
 }
 
 }  // namespace pairgrad

@@ -5,8 +5,9 @@
 #include "../kernels/softmax.hpp"
 #include "arithmetic.hpp"
 #include "creation.hpp"
+#include "definition.hpp"
 #include "functions.hpp"
-#include "mapping.hpp"
+#include "indexing.hpp"
 #include "masks.hpp"
 #include "reductions.hpp"
 #include "shapes.hpp"
@@ -57,13 +58,27 @@ Tensor surprise(const Tensor& logits, const Tensor& labels) {
         map_over(Formula::surprise, kernels::softmax(kernels::contiguous(call[0]), true), numbers, label);
     return kernels::reshape(kernels::sum(picked, {picked.rank() - 1}), call.shape);
   };
-  const auto backward = [](const Array& grad, const Call& call, InputGradients& inputs) {
+  const auto rule = [](const Tensor& g, const Call& call, InputGradients& inputs) {
+    const Tensor& x = call.inputs[0];
+    const Tensor weight = unsqueeze(g, -1);
+    // An entry that the loss leaves out may hold a NaN, which its weight of zero would not remove.
+    const Tensor is_junk = weight == 0 && isnan(sum(softmax(detail::constant(x)), -1, true));
+    inputs.add(0, weight * (softmax(where(is_junk, 0, x)) - one_hot(call.inputs[1], x.shape()[-1], x.dtype())));
+  };
+  const auto fused = [](const Array& grad, const Call& call, InputGradients& inputs) {
     const auto [numbers, label] = classes_and_labels(call[0], call[1]);
     inputs.add(0, map_over(Formula::surprise_gradient, kernels::softmax(kernels::contiguous(call[0]), false),
                            kernels::reshape(grad, label.shape), numbers, label));
   };
-  return operate({"cross_entropy", "...C,...->...", labels.shape(), logits.dtype(), forward, {0b11}, backward},
-                 {logits, labels});
+  return dispatch({.name = "cross_entropy",
+                   .shape = labels.shape(),
+                   .dtype = logits.dtype(),
+                   .forward = forward,
+                   .rule = rule,
+                   .fused = fused,
+                   .reads = reads::all_inputs,
+                   .tiling = {"...C,...->..."}},
+                  {logits, labels});
 }
 
 Tensor soft_cross_entropy(const Tensor& logits, const Tensor& probabilities, const Tensor& mask) {

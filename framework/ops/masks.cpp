@@ -1,9 +1,9 @@
 #include "masks.hpp"
 
-#include "../autodiff/operation.hpp"
 #include "../kernels/noise.hpp"
 #include "arithmetic.hpp"
 #include "creation.hpp"
+#include "definition.hpp"
 #include "functions.hpp"
 #include "shapes.hpp"
 
@@ -29,7 +29,7 @@ Tensor checked_mask(std::string_view operation, const Tensor& mask, const Shape&
     require(value == 0 || value == 1, "{}: a mask holds 1 to keep and 0 to leave out, but this one holds {}", operation,
             value);
   }
-  return cast(mask.traced({}), dtype);
+  return cast(detail::constant(mask), dtype);
 }
 
 Tensor checked_key_mask(std::string_view operation, const Tensor& mask, const Shape& shape, DType dtype) {
@@ -38,11 +38,11 @@ Tensor checked_key_mask(std::string_view operation, const Tensor& mask, const Sh
           shape, mask.shape());
   Shape full = mask.shape();
   while (mask.rank() == 1 && full.rank() < shape.rank()) full = Shape{1} + full;
-  return checked_mask(operation, reshape(mask.traced({}), full), shape, dtype);
+  return checked_mask(operation, reshape(detail::constant(mask), full), shape, dtype);
 }
 
 Tensor with_tame_padding(const Tensor& x, const Tensor& mask) {
-  return mask.defined() ? where(unsqueeze(mask, -1) || abs(x.traced({})) < 1e6, x, 0) : x;
+  return mask.defined() ? where(unsqueeze(mask, -1) || abs(detail::constant(x)) < 1e6, x, 0) : detail::unchanged(x);
 }
 
 Tensor dropout_mask(const Shape& shape, double rate, Rng& rng, DType dtype) {
@@ -57,15 +57,16 @@ Tensor dropout_mask(const Shape& shape, double rate, Rng& rng, DType dtype) {
   const auto forward = [=, seed = rng.bits()](Call& call) {
     return kernels::dropout_factors(call[0], call[1], seed, rate, dtype);
   };
-  return operate({"dropout_mask", element_wise, shape, dtype, forward},
-                 {reshape(arange(rows.elements()) * columns, rows), arange(columns)});
+  return dispatch(
+      {.name = "dropout_mask", .shape = shape, .dtype = dtype, .forward = forward, .tiling = {element_wise}},
+      {reshape(arange(rows.elements()) * columns, rows), arange(columns)});
 }
 
 Tensor dropout(const Tensor& x, double rate, Rng* rng, const Axes& shared_axes) {
   check_rate(rate);
   Shape shape = x.shape();
   for (const Index axis : shared_axes) shape[checked_axis("dropout", shape, axis)] = 1;
-  return rng && rate > 0 ? x * dropout_mask(shape, rate, *rng, x.dtype()) : x;
+  return rng && rate > 0 ? x * dropout_mask(shape, rate, *rng, x.dtype()) : detail::unchanged(x);
 }
 
 }  // namespace pairgrad

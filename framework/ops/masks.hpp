@@ -2,6 +2,7 @@
 
 #include <string_view>
 
+#include "../autodiff/tensor.hpp"
 #include "../nn/rng.hpp"
 
 namespace pairgrad {

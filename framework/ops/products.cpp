@@ -1,9 +1,10 @@
 #include "products.hpp"
 
-#include "../autodiff/operation.hpp"
 #include "../kernels/matmul.hpp"
 #include "../kernels/reduce.hpp"
+#include "definition.hpp"
 #include "einsum.hpp"
+#include "reductions.hpp"
 #include "shapes.hpp"
 #include "types.hpp"
 
@@ -16,6 +17,10 @@ using kernels::as_matrices;
 Array as_matrix(const Array& x, int row_axes) {
   if (x.rank() == 2 && row_axes == 1) return as_matrices(x);
   return as_matrices(kernels::reshape(x, {x.shape.before(row_axes).elements(), x.shape.from(row_axes).elements()}));
+}
+
+Tensor flattened(const Tensor& x, int row_axes) {
+  return reshape(x, {x.shape().before(row_axes).elements(), x.shape().from(row_axes).elements()});
 }
 
 // The weights of one call of `linear`, which all its tiles share, and their transpose.
@@ -68,8 +73,20 @@ Tensor linear(const Input& input, Tensor weights, Tensor bias, int in_axes) {
     }
     return y;
   };
-  const auto backward = [in_axes, packed, row_axes = leading.rank()](const Array& grad, const Call& call,
-                                                                     InputGradients& inputs) {
+  // For y = x w + b, with x and w as matrices: dx = g wᵀ, dw = xᵀ g, and db is the sum of the rows of g.
+  const auto rule = [in_axes, row_axes = leading.rank()](const Tensor& grad, const Call& call, InputGradients& inputs) {
+    const Shape rows = grad.shape().before(row_axes);
+    const Tensor g = reshape(grad, rows + Shape{grad.shape().from(row_axes).elements()});
+    if (inputs.wanted(0))
+      inputs.add(0, reshape(linear(g, transpose(flattened(call.inputs[1], in_axes))), inputs.shape(0)));
+    if (inputs.wanted(1)) {
+      const Tensor product = linear(transpose(flattened(call.inputs[0], row_axes)), flattened(g, row_axes));
+      inputs.add(1, reshape(product, inputs.shape(1)));
+    }
+    if (inputs.wanted(2)) inputs.add(2, sum_to(grad, inputs.shape(2)));
+  };
+  const auto fused = [in_axes, packed, row_axes = leading.rank()](const Array& grad, const Call& call,
+                                                                  InputGradients& inputs) {
     const Array g = as_matrix(grad, row_axes);
     if (inputs.wanted(0))
       add_product(inputs, 0, g, kernels::transpose(as_matrix(call[1], in_axes)), packed ? &packed->backward : nullptr);
@@ -78,15 +95,16 @@ Tensor linear(const Input& input, Tensor weights, Tensor bias, int in_axes) {
   };
   const std::string summed(in_axes, 'K');
   const std::string made(out.rank(), 'N');
-  return operate({.name = "linear",
-                  .axes = summed + ',' + summed + made + ',' + made + "->" + made,
-                  .shape = leading + out,
-                  .dtype = x.dtype(),
-                  .forward = forward,
-                  .reads = partners_of(x, weights),
-                  .backward = backward,
-                  .depth = x.shape().from(-in_axes).elements()},
-                 {x, weights, bias});
+  return dispatch({.name = "linear",
+                   .shape = leading + out,
+                   .dtype = x.dtype(),
+                   .forward = forward,
+                   .rule = rule,
+                   .fused = fused,
+                   .reads = reads::factors,
+                   .tiling = {.axes = summed + ',' + summed + made + ',' + made + "->" + made,
+                              .summed_length = x.shape().from(-in_axes).elements()}},
+                  {x, weights, bias});
 }
 
 Tensor matmul(const Input& input, Tensor b) {

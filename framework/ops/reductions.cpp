@@ -5,9 +5,9 @@
 #include "../kernels/softmax.hpp"
 #include "arithmetic.hpp"
 #include "creation.hpp"
+#include "definition.hpp"
 #include "functions.hpp"
 #include "indexing.hpp"
-#include "mapping.hpp"
 #include "shapes.hpp"
 
 namespace pairgrad {
@@ -27,7 +27,7 @@ struct Reduction {
   Reduction(std::string_view name, const Shape& shape, const Over& over, bool keep_axes) {
     Axes named;
     for (const Index axis : over.axes.value_or(Axes{})) named.push_back(checked_axis(name, shape, axis));
-    std::string input = letters(shape.rank());
+    std::string input = detail::letters(shape.rank());
     std::string output;
     for (int axis = 0; axis < shape.rank(); ++axis) {
       const auto mentions = over.axes ? std::count(named.begin(), named.end(), axis) : 1;
@@ -41,15 +41,15 @@ struct Reduction {
       result.push_back(mentions == 1 ? 1 : shape[axis]);
       output += input[axis];
     }
-    summed_axes = letters(shape.rank()) + "->" + output;
+    summed_axes = detail::letters(shape.rank()) + "->" + output;
     whole_axes = input + "->" + output;
   }
 };
 
-// A reduced array, with the axes that it lost back at size 1.
-Array unreduced(const Array& x, Shape shape, const Axes& axes) {
+// With size 1 along the reduced axes.
+Shape reduced(Shape shape, const Axes& axes) {
   for (const Index axis : axes) shape[static_cast<int>(axis)] = 1;
-  return kernels::reshape(x, shape);
+  return shape;
 }
 
 Tensor countable(const Tensor& x) { return x.dtype() == DType::boolean ? cast(x, DType::int64) : x; }
@@ -60,13 +60,25 @@ Tensor largest(const char* name, const Tensor& input, const Over& over, bool kee
   require(reduction.count > 0, "{}: shape {} has no values to choose from", name, x.shape());
   const Axes& axes = reduction.axes;
   const auto forward = [axes](Call& call) { return kernels::reshape(kernels::max(call[0], axes), call.shape); };
-  const auto backward = [axes](const Array& grad, const Call& call, InputGradients& inputs) {
-    const Array top = unreduced(call.result, call[0].shape, axes);
-    const Array hits = map(Formula::equal, call[0], top);
-    const Array share = map(Formula::divide, kernels::reshape(grad, top.shape), kernels::sum(hits, axes));
-    inputs.add(0, map(Formula::multiply, hits, share));
+  const auto rule = [axes](const Tensor& g, const Call& call, InputGradients& inputs) {
+    const Shape kept = reduced(inputs.shape(0), axes);
+    const Tensor hits = cast(call.inputs[0] == reshape(call.result, kept), g.dtype());
+    inputs.add(0, hits * (reshape(g, kept) / sum(hits, axes, true)));
   };
-  return operate({name, reduction.whole_axes, reduction.result, x.dtype(), forward, {0b1, true}, backward}, {x});
+  const auto fused = [axes](const Array& g, const Call& call, InputGradients& inputs) {
+    const Shape kept = reduced(inputs.shape(0), axes);
+    const Array hits = map(Formula::equal, call[0], kernels::reshape(call.result, kept));
+    inputs.add(0,
+               map(Formula::multiply, hits, map(Formula::divide, kernels::reshape(g, kept), kernels::sum(hits, axes))));
+  };
+  return dispatch({.name = name,
+                   .shape = reduction.result,
+                   .dtype = x.dtype(),
+                   .forward = forward,
+                   .rule = rule,
+                   .fused = fused,
+                   .tiling = {reduction.whole_axes}},
+                  {x});
 }
 
 Tensor first_largest(const char* name, const Tensor& x, int axis) {
@@ -84,12 +96,24 @@ Tensor softmax_along(const char* name, const Tensor& logits, int axis, bool take
   const auto forward = [=](Call& call) {
     return kernels::transpose(kernels::softmax(as_rows(call[0]), take_log), axis, -1);
   };
-  const auto backward = [=](Array grad, const Call& call, InputGradients& inputs) {
+  const auto rule = [=](const Tensor& g, const Call& call, InputGradients& inputs) {
+    const Tensor& y = call.result;
+    inputs.add(0, take_log ? g - exp(y) * sum(g, axis, true) : y * (g - sum(g * y, axis, true)));
+  };
+  const auto fused = [=](Array grad, const Call& call, InputGradients& inputs) {
     grad = as_rows(grad);
     grad = kernels::softmax_backward(std::move(grad), as_rows(call.result), take_log);
     inputs.add(0, kernels::transpose(std::move(grad), axis, -1));
   };
-  return operate({name, whole_along(axis, x.rank()), x.shape(), x.dtype(), forward, {0, true}, backward}, {x});
+  return dispatch({.name = name,
+                   .shape = x.shape(),
+                   .dtype = x.dtype(),
+                   .forward = forward,
+                   .rule = rule,
+                   .fused = fused,
+                   .reads = reads::result,
+                   .tiling = {detail::whole_along(axis, x.rank())}},
+                  {x});
 }
 
 }  // namespace
@@ -99,10 +123,17 @@ Tensor sum(const Tensor& input, const Over& over, Flag keep_axes) {
   const Reduction reduction("sum", x.shape(), over, keep_axes);
   const Axes& axes = reduction.axes;
   const auto forward = [axes](Call& call) { return kernels::reshape(kernels::sum(call[0], axes), call.shape); };
-  const auto backward = [axes](const Array& grad, const Call& /*call*/, InputGradients& inputs) {
-    inputs.add(0, kernels::broadcast(unreduced(grad, inputs.shape(0), axes), inputs.shape(0)));
+  const auto rule = [axes](const Tensor& g, const Call& /*call*/, InputGradients& inputs) {
+    inputs.add(0, broadcast_to(reshape(g, reduced(inputs.shape(0), axes)), inputs.shape(0)));
   };
-  return operate({"sum", reduction.summed_axes, reduction.result, x.dtype(), forward, {}, backward}, {x});
+  return dispatch({.name = "sum",
+                   .shape = reduction.result,
+                   .dtype = x.dtype(),
+                   .forward = forward,
+                   .rule = rule,
+                   .reads = reads::nothing,
+                   .tiling = {reduction.summed_axes}},
+                  {x});
 }
 
 Tensor mean(const Tensor& x, const Over& over, Flag keep_axes) {
@@ -122,7 +153,7 @@ Tensor logsumexp(const Tensor& x, const Over& over, Flag keep_axes) {
   const Reduction reduction("logsumexp", x.shape(), over, keep_axes);
   const Tensor values = detail::as_float(x);
   if (reduction.count == 0) return log(sum(values, over, keep_axes));
-  const Tensor top = max(values.traced({}), over, true);
+  const Tensor top = max(detail::constant(values), over, true);
   const Tensor shift = where(isnan(top * 0), 0, top);
   const Tensor total = sum(exp(values - shift), over, true);
   // A row of minus infinity, as padding may be, gets a gradient of 0.
@@ -139,6 +170,7 @@ Tensor all(const Tensor& x, const Over& over, Flag keep_axes) {
 
 Tensor sum_to(const Tensor& x, const Shape& shape) {
   require(broadcasts_to(shape, x.shape()), "sum_to: {} does not broadcast to {}", shape, x.shape());
+  if (x.shape() == shape && x.dtype() != DType::boolean) return detail::unchanged(x);
   Axes repeated;
   for (int axis = -x.rank(); axis < 0; ++axis) {
     if (axis < -shape.rank() || shape[axis] == 1) repeated.push_back(axis);
@@ -150,15 +182,22 @@ Tensor cumsum(const Tensor& x, Axis axis) {
   axis = checked_axis("cumsum", x.shape(), axis);
   const Tensor values = countable(x);
   const auto forward = [axis](Call& call) { return kernels::cumsum(call[0], axis); };
-  const auto backward = [axis](const Tensor& grad, const Call& /*call*/, InputGradients& inputs) {
-    inputs.add(0, flip(cumsum(flip(grad, axis), axis), axis));
+  const auto rule = [axis](const Tensor& g, const Call& /*call*/, InputGradients& inputs) {
+    inputs.add(0, flip(cumsum(flip(g, axis), axis), axis));
   };
-  return operate({"cumsum", whole_along(axis, x.rank()), x.shape(), values.dtype(), forward, {}, backward}, {values});
+  return dispatch({.name = "cumsum",
+                   .shape = x.shape(),
+                   .dtype = values.dtype(),
+                   .forward = forward,
+                   .rule = rule,
+                   .reads = reads::nothing,
+                   .tiling = {detail::whole_along(axis, x.rank())}},
+                  {values});
 }
 
-Tensor argmax(const Tensor& x, Axis axis) { return first_largest("argmax", x.traced({}), axis); }
+Tensor argmax(const Tensor& x, Axis axis) { return first_largest("argmax", detail::constant(x), axis); }
 
-Tensor argmin(const Tensor& x, Axis axis) { return first_largest("argmin", -x.traced({}), axis); }
+Tensor argmin(const Tensor& x, Axis axis) { return first_largest("argmin", -detail::constant(x), axis); }
 
 Tensor softmax(const Tensor& logits, Axis axis) { return softmax_along("softmax", logits, axis, false); }
 

@@ -1,8 +1,9 @@
 #include "shapes.hpp"
 
-#include "../autodiff/context.hpp"
-#include "../autodiff/operation.hpp"
-#include "../kernels/reduce.hpp"
+#include "../autodiff/recording.hpp"
+#include "../autodiff/scheduler.hpp"
+#include "definition.hpp"
+#include "reductions.hpp"
 
 namespace pairgrad {
 namespace {
@@ -11,32 +12,68 @@ using kernels::Array;
 
 Shape without(const Shape& shape, int axis) { return shape.before(axis) + shape.from(axis + 1); }
 
+// An operation whose result shares the memory of `x`. `undo` brings the result's gradient back to the shape of `x`.
 // `axes` is a function, since writing them out would cost more than the view of a constant does.
-template <class MakeAxes, class Forward, class Backward>
-Tensor view(const char* name, MakeAxes axes, const Tensor& x, const Shape& shape, Forward forward, Backward backward) {
-  if (x.trace() == Trace{} && !x.is_deferred() && !context().observer) return forward(x.array(), shape);
-  return operate({.name = name,
-                  .axes = axes(),
-                  .shape = shape,
-                  .dtype = x.dtype(),
-                  .forward = [=](Call& call) { return forward(call[0], call.shape); },
-                  .backward = [=](const Array& grad, const Call& /*call*/,
-                                  InputGradients& inputs) { inputs.add(0, backward(grad, inputs)); },
-                  .is_view = true},
-                 {x});
+template <class MakeAxes, class Forward, class Undo>
+Tensor view(const char* name, MakeAxes axes, const Tensor& x, const Shape& shape, Forward forward, Undo undo,
+            Operation::FusedRule fused = {}) {
+  if (x.is_constant() && !x.is_deferred() && !context().observer) {
+    Recording::current()->note_use(x);
+    return forward(x.array(), shape);
+  }
+  const auto rule = [=](const Tensor& g, const Call& /*call*/, InputGradients& inputs) {
+    inputs.add(0, undo(g, inputs.shape(0)));
+  };
+  return dispatch({.name = name,
+                   .shape = shape,
+                   .dtype = x.dtype(),
+                   .forward = [=](Call& call) { return forward(call[0], call.shape); },
+                   .rule = rule,
+                   .fused = std::move(fused),
+                   .reads = reads::nothing,
+                   .tiling = {.axes = axes(), .is_view = true}},
+                  {x});
 }
 
-// A view that shows some of the elements of `x`, each once.
-template <class Show>
-Tensor partial_view(const char* name, const std::string& axes, const Tensor& x, const Shape& shape, Show show) {
-  return view(
-      name, [&] { return axes; }, x, shape, [=](const Array& whole, const Shape& /*shape*/) { return show(whole); },
-      [=](const Array& grad, InputGradients& inputs) {
-        Array total = inputs.take_writable(0);
-        kernels::copy(kernels::accumulate(show(total), grad), show(total));
-        return total;
-      });
-}
+// Some of the elements of a tensor, each once. Showing them, and putting them back among zeros, are each other's
+// gradient.
+struct Part {
+  const char* name;
+  std::string whole_axes, part_axes;
+  std::function<Array(const Array& whole)> show;
+
+  Tensor of(const Tensor& whole, const Shape& shape) const {
+    // Many slices of one tensor add onto one gradient, where the plain rule would make a whole tensor for each.
+    const auto fused = [show = show](const Array& g, const Call& /*call*/, InputGradients& inputs) {
+      Array total = inputs.take_writable(0);
+      kernels::copy(kernels::accumulate(show(total), g), show(total));
+      inputs.add(0, std::move(total));
+    };
+    return view(
+        name, [&] { return whole_axes + "->" + part_axes; }, whole, shape,
+        [show = show](const Array& x, const Shape& /*shape*/) { return show(x); },
+        [*this](const Tensor& g, const Shape& of_whole) { return among_zeros(g, of_whole); }, fused);
+  }
+
+  Tensor among_zeros(const Tensor& part, const Shape& shape) const {
+    const auto forward = [show = show](Call& call) {
+      Array whole = kernels::zeros(call.shape, call[0].dtype);
+      kernels::copy(call[0], show(whole));
+      return whole;
+    };
+    const auto rule = [*this](const Tensor& g, const Call& /*call*/, InputGradients& inputs) {
+      inputs.add(0, of(g, inputs.shape(0)));
+    };
+    return dispatch({.name = "pad",
+                     .shape = shape,
+                     .dtype = part.dtype(),
+                     .forward = forward,
+                     .rule = rule,
+                     .reads = reads::nothing,
+                     .tiling = {part_axes + "->" + whole_axes}},
+                    {part});
+  }
+};
 
 // Two axes go together if as many elements come before each, since a range of one is then a range of the other.
 std::string reshape_axes(const Shape& from, const Shape& to) {
@@ -69,10 +106,9 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
     sizes[open] = x.size() / given.elements();
   }
   require(sizes.elements() == x.size(), "reshape: the {} elements of {} do not fill {}", x.size(), x.shape(), shape);
-  if (sizes == x.shape()) return x;
+  if (sizes == x.shape()) return detail::unchanged(x);
   return view(
-      "reshape", [&] { return reshape_axes(x.shape(), sizes); }, x, sizes, kernels::reshape,
-      [](const Array& grad, InputGradients& inputs) { return kernels::reshape(grad, inputs.shape(0)); });
+      "reshape", [&] { return reshape_axes(x.shape(), sizes); }, x, sizes, kernels::reshape, reshape);
 }
 
 Tensor transpose(const Tensor& x, Axis first, Axis second) {
@@ -81,12 +117,14 @@ Tensor transpose(const Tensor& x, Axis first, Axis second) {
   Shape shape = x.shape();
   std::swap(shape[first], shape[second]);
   const auto axes = [&] {
-    std::string result = letters(x.rank());
+    std::string result = detail::letters(x.rank());
     std::swap(result[first], result[second]);
-    return letters(x.rank()) + "->" + result;
+    return detail::letters(x.rank()) + "->" + result;
   };
-  const auto swapped = [=](const Array& values, auto& /*unused*/) { return kernels::transpose(values, first, second); };
-  return view("transpose", axes, x, shape, swapped, swapped);
+  return view(
+      "transpose", axes, x, shape,
+      [=](const Array& part, const Shape& /*shape*/) { return kernels::transpose(part, first, second); },
+      [=](const Tensor& g, const Shape& /*shape*/) { return transpose(g, first, second); });
 }
 
 Tensor permute(const Tensor& x, const Axes& order) {
@@ -96,9 +134,9 @@ Tensor permute(const Tensor& x, const Axes& order) {
     require(std::count(axes.begin(), axes.end(), axis) == 1, "permute: {} must name each axis of {} once", order,
             x.shape());
   }
-  if (std::is_sorted(axes.begin(), axes.end())) return x;
+  if (std::is_sorted(axes.begin(), axes.end())) return detail::unchanged(x);
   Shape shape;
-  std::string labels = letters(x.rank()) + "->";
+  std::string labels = detail::letters(x.rank()) + "->";
   for (const Index axis : axes) {
     shape.push_back(x.shape()[static_cast<int>(axis)]);
     labels += labels[axis];
@@ -106,7 +144,7 @@ Tensor permute(const Tensor& x, const Axes& order) {
   return view(
       "permute", [&] { return labels; }, x, shape,
       [=](const Array& part, const Shape& /*shape*/) { return kernels::permute(part, axes); },
-      [=](const Array& grad, InputGradients& /*inputs*/) { return kernels::permute(grad, kernels::inverse(axes)); });
+      [=](const Tensor& g, const Shape& /*shape*/) { return permute(g, kernels::inverse(axes)); });
 }
 
 Tensor unsqueeze(const Tensor& x, Axis axis) {
@@ -122,12 +160,11 @@ Tensor squeeze(const Tensor& x, Axis axis) {
 }
 
 Tensor broadcast_to(const Tensor& x, const Shape& shape) {
-  if (x.shape() == shape) return x;
+  if (x.shape() == shape) return detail::unchanged(x);
   shape.elements();
   require(broadcasts_to(x.shape(), shape), "broadcast_to: {} does not broadcast to {}", x.shape(), shape);
   return view(
-      "broadcast_to", [] { return element_wise; }, x, shape, kernels::broadcast,
-      [](const Array& grad, InputGradients& inputs) { return kernels::sum_to(grad, inputs.shape(0)); });
+      "broadcast_to", [] { return element_wise; }, x, shape, kernels::broadcast, sum_to);
 }
 
 Tensor slice(const Tensor& x, Axis axis, Count start, std::optional<Count> stop, Count step) {
@@ -141,9 +178,10 @@ Tensor slice(const Tensor& x, Axis axis, Count start, std::optional<Count> stop,
   require(step > 0, "slice: the step must be positive, but is {}", step);
   Shape shape = x.shape();
   const Index count = shape[axis] = divide_up(end - first, step);
-  if (count == size) return x;
-  return partial_view("slice", whole_along(axis, x.rank()), x, shape,
-                      [=](const Array& whole) { return kernels::slice(whole, axis, first, count, step); });
+  if (count == size) return detail::unchanged(x);
+  const std::string axes = detail::letters(x.rank()).replace(axis, 1, "A");
+  const auto show = [=](const Array& whole) { return kernels::slice(whole, axis, first, count, step); };
+  return Part{"slice", axes, axes, show}.of(x, shape);
 }
 
 Tensor select(const Tensor& x, Axis axis, Count position) {
@@ -159,13 +197,13 @@ Tensor diagonal(const Tensor& x, Axis first, Axis second) {
   second = checked_axis("diagonal", x.shape(), second);
   require(first != second && x.shape()[first] == x.shape()[second],
           "diagonal: axes {} and {} of {} must be two axes of one size", first, second, x.shape());
-  std::string input = letters(x.rank());
+  std::string input = detail::letters(x.rank());
   input[first] = input[second] = 'A';
-  return partial_view(
-      "diagonal", input + "->" + std::string(input).erase(second, 1), x, without(x.shape(), second), [=](Array whole) {
-        whole.strides[first] += whole.strides[second];
-        return Array{whole.memory, without(whole.shape, second), without(whole.strides, second), whole.dtype};
-      });
+  const auto show = [=](Array whole) {
+    whole.strides[first] += whole.strides[second];
+    return Array{whole.memory, without(whole.shape, second), without(whole.strides, second), whole.dtype};
+  };
+  return Part{"diagonal", input, std::string(input).erase(second, 1), show}.of(x, without(x.shape(), second));
 }
 
 Tensor contiguous(const Tensor& x) { return detail::arranged(x, in_sequence(x.rank())); }
@@ -174,22 +212,21 @@ Tensor detail::arranged(const Tensor& x, const Axes& order) {
   const auto is_arranged = [order](const Array& values) {
     return kernels::is_contiguous(kernels::permute(values, order));
   };
-  if (!x.is_deferred() && is_arranged(x)) return x;
+  if (!waits_here(x) && is_arranged(x)) return unchanged(x);
   const auto forward = [=](Call& call) {
     if (!call.into.defined() && is_arranged(call[0])) return call[0];
     Array result = call.into.defined() ? call.into : kernels::empty_in_order(call.shape, call[0].dtype, order);
     kernels::copy(call[0], result);
     return result;
   };
-  const auto backward = [](const Array& grad, const Call& /*call*/, InputGradients& inputs) { inputs.add(0, grad); };
-  return operate({.name = "contiguous",
-                  .axes = element_wise,
-                  .shape = x.shape(),
-                  .dtype = x.dtype(),
-                  .forward = forward,
-                  .backward = backward,
-                  .order = order},
-                 {x});
+  return dispatch({.name = "contiguous",
+                   .shape = x.shape(),
+                   .dtype = x.dtype(),
+                   .forward = forward,
+                   .rule = [](const Tensor& g, const Call& /*call*/, InputGradients& inputs) { inputs.add(0, g); },
+                   .reads = reads::nothing,
+                   .tiling = {.axes = element_wise, .order = order}},
+                  {x});
 }
 
 }  // namespace pairgrad

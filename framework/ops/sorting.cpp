@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "../autodiff/operation.hpp"
 #include "../ops.hpp"
+#include "definition.hpp"
 
 namespace pairgrad {
 namespace {
@@ -32,7 +32,12 @@ Tensor sorting_order(const char* name, const Tensor& x, int axis, bool descendin
     });
     return kernels::transpose(tensor(order, rows.shape()), axis, -1);
   };
-  return operate({name, whole_along(axis, x.rank()), x.shape(), DType::int64, forward}, {x});
+  return dispatch({.name = name,
+                   .shape = x.shape(),
+                   .dtype = DType::int64,
+                   .forward = forward,
+                   .tiling = {detail::whole_along(axis, x.rank())}},
+                  {x});
 }
 
 }  // namespace
@@ -65,7 +70,9 @@ Tensor bucketize(const Tensor& x, const Tensor& boundaries, Flag right) {
     });
     return tensor(buckets, call.shape).array();
   };
-  return operate({"bucketize", "...,N->...", x.shape(), DType::int64, forward}, {x, boundaries});
+  return dispatch(
+      {.name = "bucketize", .shape = x.shape(), .dtype = DType::int64, .forward = forward, .tiling = {"...,N->..."}},
+      {x, boundaries});
 }
 
 }  // namespace pairgrad

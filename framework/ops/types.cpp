@@ -1,36 +1,41 @@
 #include "types.hpp"
 
-#include "../autodiff/context.hpp"
-#include "../autodiff/operation.hpp"
+#include "definition.hpp"
 
 namespace pairgrad {
 
-Tensor cast(const Tensor& x, DType dtype) {
-  dtype = detail::widened(dtype);
-  if (x.dtype() == dtype) return x;
-  return operate({.name = "cast",
-                  .axes = element_wise,
-                  .shape = x.shape(),
-                  .dtype = dtype,
-                  .forward = [dtype](Call& call) { return kernels::cast(call[0], dtype); },
-                  .backward = [from = x.dtype()](const kernels::Array& grad, const Call& /*call*/,
-                                                 InputGradients& inputs) { inputs.add(0, kernels::cast(grad, from)); }},
-                 {x});
+namespace {
+
+Tensor converted(const Tensor& x, DType dtype) {
+  const auto rule = [from = x.dtype()](const Tensor& g, const Call& /*call*/, InputGradients& inputs) {
+    inputs.add(0, converted(g, from));
+  };
+  return dispatch({.name = "cast",
+                   .shape = x.shape(),
+                   .dtype = dtype,
+                   .forward = [dtype](Call& call) { return kernels::cast(call[0], dtype); },
+                   .rule = rule,
+                   .reads = reads::nothing,
+                   .tiling = {element_wise}},
+                  {x});
 }
 
-Tensor stop_gradient(const Tensor& x) {
-  Tensor constant = x.traced({});
-  Observer::tell(&Observer::stopping, constant);
-  return constant;
+}  // namespace
+
+Tensor cast(const Tensor& x, DType dtype) {
+  dtype = detail::widened(dtype);
+  return x.dtype() == dtype ? detail::unchanged(x) : converted(x, dtype);
 }
 
 Tensor Operand::as(DType dtype) const {
-  return is_number_ ? Tensor(kernels::cast(tensor_, detail::widened(dtype))) : cast(tensor_, dtype);
+  return is_number_ ? Tensor(kernels::cast(tensor_, detail::widened(dtype))) : detail::as_type(tensor_, dtype);
 }
+
+Tensor detail::as_type(const Tensor& x, DType dtype) { return x.dtype() == widened(dtype) ? x : cast(x, dtype); }
 
 DType detail::widened(DType dtype) { return is_float(dtype) ? std::max(dtype, context().least_float) : dtype; }
 
-Tensor detail::as_float(const Tensor& x) { return cast(x, std::max(x.dtype(), DType::float32)); }
+Tensor detail::as_float(const Tensor& x) { return as_type(x, std::max(x.dtype(), DType::float32)); }
 
 void detail::require_one_float_type(std::string_view operation, std::initializer_list<Tensor*> tensors) {
   Tensor* first = *tensors.begin();

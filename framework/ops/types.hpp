@@ -2,15 +2,13 @@
 
 #include <string_view>
 
+#include "../autodiff/operation.hpp"
 #include "../nn/parameter.hpp"
 
 namespace pairgrad {
 
 /// `x` with another element type. Floats are truncated toward zero, and anything but zero is true.
 Tensor cast(const Tensor& x, DType dtype);
-
-/// The same values as a constant: no gradient flows back through it.
-Tensor stop_gradient(const Tensor& x);
 
 /// An argument of an element-wise operation: a tensor, a parameter or a plain number.
 class Operand {
@@ -38,6 +36,8 @@ namespace detail {
 /// `dtype`, or the least float type that the open scopes allow if that is wider.
 DType widened(DType dtype);
 
+/// `cast`, for the input of another operation: if the type is right already, nothing at all happens.
+Tensor as_type(const Tensor& x, DType dtype);
 /// `x`, or `x` as float32 if it is not a float tensor.
 Tensor as_float(const Tensor& x);
 

@@ -1,9 +1,11 @@
-// What a region's backward pass needs, and how much of that the tape keeps.
+// What a region's backward pass needs, and how much of that the tape keeps. A tile's inner results can be kept from the
+// forward pass, which costs memory, or replayed from the region's inputs, which costs time. The budget goes first to
+// the regions in which a byte spares the most arithmetic.
 #include <set>
 
 #include "region.hpp"
 
-namespace pairgrad {
+namespace pairgrad::planner {
 namespace {
 
 constexpr double multiplications_per_pass = 16;  // An element-wise operation costs about as much as so many.
@@ -18,15 +20,15 @@ struct Offer {
 // The memory behind a tensor that the plan will compute, or null for one that the program had already.
 const Value* planned_memory(const Tensor& x) {
   if (!x.is_deferred()) return nullptr;
-  const Deferred& deferred = *x.value().deferred;
-  return deferred.step->operation.is_view ? planned_memory(deferred.inputs[0]) : &x.value();
+  const Deferred& deferred = deferred_of(x);
+  return deferred.step->is_view() ? planned_memory(deferred.inputs[0]) : &x.value();
 }
 
 }  // namespace
 
 bool Region::has_at_hand(Index item, bool kept) const {
   const Item& it = items[item];
-  return !it.step || it.whole.defined() || it.costly || (kept && !it.step->operation.is_view);
+  return !it.step || it.whole.defined() || it.costly || (kept && !it.step->is_view());
 }
 
 std::vector<bool> Region::read_by_rules() const {
@@ -71,8 +73,8 @@ void share_budget(std::vector<Region>& regions, Index bytes) {
         if (if_replayed[i] && counted.insert(memory).second) region.held_bytes += stored;
       } else if (item.costly) {
         region.held_bytes += if_replayed[i] ? size : 0;
-      } else if (const Operation& operation = item.step->operation; !operation.is_view) {
-        const double each = multiplications_per_pass + static_cast<double>(operation.depth);
+      } else if (!item.step->is_view()) {
+        const double each = multiplications_per_pass + static_cast<double>(item.step->operation.tiling.summed_length);
         offer.bytes += if_kept[i] ? static_cast<double>(size) : 0;
         offer.work += if_replayed[i] ? each * static_cast<double>(item.shape.elements()) : 0;
       }
@@ -92,4 +94,4 @@ void share_budget(std::vector<Region>& regions, Index bytes) {
   }
 }
 
-}  // namespace pairgrad
+}  // namespace pairgrad::planner

@@ -1,48 +1,53 @@
 #pragma once
 
-#include "../autodiff/context.hpp"
-#include "../autodiff/operation.hpp"
+#include "../autodiff/scheduler.hpp"
+#include "labels.hpp"
 
-namespace pairgrad {
+// The planner is a scheduler that runs chains of operations on cache-sized tiles, so that the results in between never
+// travel to main memory. Read it in this order:
+//
+//   planner.cpp   which operations wait, and for how long
+//   plan.cpp      from the waiting operations to regions, each of which growth.cpp finds
+//   budget.cpp    which inner results the tape keeps, and which it computes again
+//   forward.cpp   running a region, and backward.cpp, its gradient
+namespace pairgrad::planner {
 
-/// A deferred operation, apart from the tensors that it holds.
+/// A deferred operation, apart from the tensors that it holds. A region keeps it for its backward pass.
 struct Step {
   Operation operation;
   Labels labels;
-  /// Much larger than what it is made from, as an outer product is, or a cheap function of such a result.
+  /// Much larger than what it is made from, as an outer product is, or a cheap function of such a result. It is better
+  /// to compute such a result again for each reader than to store it.
   bool inflated = false;
   int runs = 0;  ///< How often it has been computed without being stored
+
+  bool is_product() const { return operation.tiling.summed_length > 0; }
+  bool is_view() const { return operation.tiling.is_view; }
 };
 
-/// What a tensor that is not ready waits for. Its inputs lead to the rest of the graph, so unread work just vanishes.
-struct Deferred {
+/// What a tensor that is not ready waits for. Its inputs lead to the rest of the graph, and nothing else holds that, so
+/// work that is never read vanishes with its last tensor.
+struct Deferred : Waiting {
   std::shared_ptr<Step> step;
   std::vector<Tensor> inputs;
   std::vector<Index> input_slots;  ///< Empty if it is not tracked
   Index slot = untracked;
-  std::weak_ptr<Recording> recording{};
-  Tiling tiling = context().tiling;
-  Moment noted = now();
+  std::weak_ptr<Recording> recording;
+  Moment called = now();
   Index source_size = 0;  ///< The largest of the tensors that it, or the inflated results before it, are made from
-  Index trifles = 0;      ///< How many small operations and views in a row it ends
-  // Along the longest path behind it:
-  Index depth = 0;
-  Index input_bytes = 0;
+  Index small_steps = 0;  ///< How many small operations and views in a row it ends
+  // Along the longest path of waiting operations behind it:
+  Index path_length = 0;
+  Index input_bytes = 0;  ///< Of the ready tensors that the path keeps alive
   Index largest_input_bytes = 0;
 };
 
-/// Whether it works on tensors so large that planning pays.
-bool is_large(const Operation& operation, std::span<const Tensor> inputs);
-
-/// Returns the operation's result without running it, unless too much is waiting by now.
-Tensor defer(Operation&& operation, std::span<const Tensor> inputs, std::vector<Index> input_slots);
-
-/// `compute`, at the end of a forward pass, when the other tensors that the program holds are unlikely to be read.
-void compute_for_backward(std::span<const Tensor> tensors);
+/// For a tensor that is not ready. The caller holds its guard.
+inline Deferred& deferred_of(const Tensor& x) { return static_cast<Deferred&>(*x.value().waiting); }
 
 /// The graph behind some deferred tensors of one recording, in the order of the calls. The caller holds their guard.
 std::vector<Tensor> waiting_for(std::span<const Tensor> tensors);
 
 inline Index bytes_of(const Shape& shape, DType dtype) { return shape.elements() * size_of(dtype); }
 
-}  // namespace pairgrad
+}  // namespace pairgrad::planner

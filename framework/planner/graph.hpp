@@ -8,23 +8,25 @@
 // backwards from each result that has to be stored.
 namespace pairgrad::planner {
 
-struct Node {
+/// One deferred operation.
+struct Vertex {
   Tensor tensor;
-  std::vector<int> inputs{};     ///< Earlier nodes, or `absent` for a tensor that is ready or omitted
+  std::vector<int> inputs{};     ///< Earlier vertices, or `absent` for a tensor that is ready or omitted
   std::vector<int> consumers{};  ///< Once for each use
-  bool stored = false;
-  bool settled = false;  ///< No region that is yet to be planned will compute it.
+  bool stored = false;           ///< Its result will be held whole.
+  bool settled = false;          ///< No region that is yet to be planned will compute it.
 
-  const Deferred& deferred() const { return *tensor.value().deferred; }
+  const Deferred& deferred() const { return deferred_of(tensor); }
   const Step& step() const { return *deferred().step; }
   const Operation& operation() const { return step().operation; }
   double bytes() const { return static_cast<double>(bytes_of(tensor.shape(), tensor.dtype())); }
 };
 
-using Graph = std::vector<Node>;
+/// In the order of the calls, so an input comes before its consumers.
+using Graph = std::vector<Vertex>;
 
-/// A region that could be grown from a root.
-struct Draft {
+/// A region that could be grown from a root, which is the last of its operations.
+struct Candidate {
   struct Member {
     Placement placement;
     std::vector<Placement> inputs;
@@ -32,11 +34,11 @@ struct Draft {
   };
 
   std::map<int, Member> members;
-  std::map<int, std::string_view> left_out;  ///< The nodes that it reads, and why they did not join
+  std::map<int, std::string_view> left_out;  ///< The vertices that it reads, and why they did not join
   Tiles tiles;
 };
 
 /// Of all ways to cut the root's axes, the one that keeps the most bytes out of memory; or the root alone, uncut.
-Draft best_draft(const Graph& graph, int root, const Tiling& tiling);
+Candidate best_candidate(const Graph& graph, int root, const Tiling& tiling);
 
 }  // namespace pairgrad::planner

@@ -1,9 +1,11 @@
 #pragma once
 
+#include "../autodiff/observer.hpp"
 #include "deferred.hpp"
 #include "tiles.hpp"
+#include "tiling.hpp"
 
-namespace pairgrad {
+namespace pairgrad::planner {
 
 /// Operations that run together, one tile at a time, and make one node of the tape.
 struct Region {
@@ -34,6 +36,12 @@ struct Region {
   std::vector<bool> needed(bool kept) const;
 };
 
+/// An Observer that is also shown each region, just before it runs.
+class PlanObserver : public Observer {
+ public:
+  virtual void planned(const Region& region) = 0;
+};
+
 /// The regions that compute the targets, in order. With `store_held`, they also store what the program still holds and
 /// would be costly to compute again.
 std::vector<Region> plan(std::span<const Tensor> targets, const Tiling& tiling, bool store_held);
@@ -44,4 +52,4 @@ void share_budget(std::vector<Region>& regions, Index bytes);
 /// Computes its stored results, and adds it to the recording, if there is one.
 void run(Region region, Recording* recording);
 
-}  // namespace pairgrad
+}  // namespace pairgrad::planner

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-namespace pairgrad {
+namespace pairgrad::planner {
 
 Index Tiles::count() const {
   Index count = 1;
@@ -68,4 +68,4 @@ kernels::Array Tile::part_of(const kernels::Array& whole, const Placement& place
   return part;
 }
 
-}  // namespace pairgrad
+}  // namespace pairgrad::planner

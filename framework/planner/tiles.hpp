@@ -2,13 +2,14 @@
 
 #include "../autodiff/tensor.hpp"
 
-namespace pairgrad {
+namespace pairgrad::planner {
 
 /// For each axis that a region cuts, the tensor's axis that goes with it, or `absent`.
 using Placement = std::array<int, 6>;
 constexpr int absent = -1;
 
-/// A grid of cells, cut into boxes. A tensor's axis may be a multiple of the grid's, as after a reshape.
+/// The axes that a region cuts form a grid of cells, such as the [N, N] pairs, and a tile is a box of cells. A tensor's
+/// axis may be a multiple of the grid's, as after a reshape.
 struct Tiles {
   Shape cells;   ///< Empty for a region that runs whole
   Shape extent;  ///< Of a tile; the last along an axis may be smaller
@@ -26,7 +27,7 @@ struct Tiles {
   void even_out(Index shares);
 };
 
-/// One of them.
+/// One tile, which finds its part of any tensor from that tensor's placement.
 class Tile {
  public:
   Tile(const Tiles& tiles, Index number);
@@ -41,4 +42,4 @@ class Tile {
   Shape extent_;
 };
 
-}  // namespace pairgrad
+}  // namespace pairgrad::planner

@@ -1,9 +1,9 @@
-#include "cgroup.hpp"
-
+// Reads the limits of a Linux control group.
 #include <fstream>
 #include <string>
 
 #include "../base/shape.hpp"
+#include "machine.hpp"
 
 namespace pairgrad::kernels {
 namespace {

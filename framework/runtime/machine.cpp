@@ -11,8 +11,6 @@
 #include <thread>
 #include <tuple>
 
-#include "cgroup.hpp"
-
 namespace pairgrad {
 
 namespace {

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
+#include <filesystem>
+#include <limits>
 
 namespace pairgrad {
 
@@ -18,9 +19,15 @@ std::int64_t resident_memory();
 /// The bytes that it may still map, under `ulimit -v` and `ulimit -d`.
 std::int64_t address_space_left();
 
-}  // namespace kernels
+/// What a Linux container or service allows this process. Other systems have no such files, and so no limits.
+struct CgroupLimits {
+  std::int64_t cores = std::numeric_limits<std::int64_t>::max();
+  std::int64_t memory = std::numeric_limits<std::int64_t>::max();
+};
 
-/// The vector instructions in use: "baseline", which is SSE2 or NEON, "avx2" or "avx512".
-std::string instruction_set();
+/// The tightest limits of this process's groups and their ancestors, version 1 or 2, in the file system under `root`.
+CgroupLimits cgroup_limits(const std::filesystem::path& root = "/");
+
+}  // namespace kernels
 
 }  // namespace pairgrad

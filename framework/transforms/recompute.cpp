@@ -1,8 +1,9 @@
 #include "recompute.hpp"
 
 #include "../autodiff/recording.hpp"
-#include "../planner/deferred.hpp"
+#include "../autodiff/scheduler.hpp"
 #include "../runtime/threads.hpp"
+#include "call_log.hpp"
 
 namespace pairgrad {
 namespace {
@@ -20,13 +21,14 @@ std::uint64_t fingerprint(const Tensor& x) {
   return total;
 }
 
+// What is kept in place of the function's intermediate results, and the node of the tape that runs it again.
 struct Replay {
   struct Input {
-    Trace trace;
+    Place place;
     Shape shape;
     DType dtype;
 
-    Index slot_in(Recording& recording) const { return recording.slot_of(trace, shape, dtype); }
+    Index slot_in(Recording& recording) const { return recording.slot_of(place, shape, dtype); }
   };
 
   detail::Replayable function;
@@ -34,15 +36,15 @@ struct Replay {
   std::vector<Input> inputs{};  // Whatever tracked tensors and parameters the first run used
   std::vector<std::uint64_t> fingerprints{};
   int thread_count = threads();
-  std::vector<Moment> enclosing = Recording::current()->lineage();
-  Tiling tiling = context().tiling;
+  Recording::Scope enclosing = Recording::current()->scope();
+  std::shared_ptr<const Scheduler> scheduler = context().scheduler;
   bool at_once = context().at_once;
 
   std::vector<Tensor> run(const std::shared_ptr<Recording>& recording, bool is_first) const {
     Context inside = context();
     inside.recording = recording;
-    inside.isolated_at = now();
-    inside.tiling = tiling;
+    inside.repeatable_since = now();
+    inside.scheduler = scheduler;
     inside.at_once = at_once;
     if (!is_first && inside.replay_of == 0) inside.replay_of = first_run;
     const Override scopes(context(), std::move(inside));
@@ -51,15 +53,15 @@ struct Replay {
 
   // The slots of the results, which are computed.
   static std::vector<Index> finish(Recording& recording, const std::vector<Tensor>& results) {
-    compute_for_backward(results);
-    std::vector<Index> slots = recording.slots_of(results);
+    compute(results, Purpose::backward);
+    std::vector<Index> slots = recording.link(results).slots;
     slots.resize(results.size(), untracked);
     return slots;
   }
 
   void backward(std::span<Tensor> grads, InputGradients& to) {
     // The inputs' totals are lent to the new recording, so that its kernels add onto them in place.
-    const auto recording = std::make_shared<Recording>(Recording::Kind::nested, enclosing);
+    const auto recording = std::make_shared<Recording>(enclosing);
     for (std::size_t i = 0; i < inputs.size(); ++i) recording->add_gradient(inputs[i].slot_in(*recording), to.take(i));
     std::vector<Tensor> results = run(recording, false);
     const std::vector<Index> outputs = finish(*recording, results);
@@ -92,22 +94,29 @@ struct Replay {
 std::vector<Tensor> detail::record_replay(Replayable function) {
   const auto replay = std::make_shared<Replay>(Replay{std::move(function)});
   const std::shared_ptr<Recording> outer = Recording::current();
-  if (!outer->records()) return replay->run(nullptr, true);
+  // A log needs to see each call, so that it can apply each rule. The function then runs once, as any other would.
+  if (!outer->is_open() || CallLog::is_open()) {
+    std::vector<Tensor> outputs = replay->run(context().recording, true);
+    for (Tensor& output : outputs) output = unchanged(output);
+    return outputs;
+  }
 
-  const auto outline = std::make_shared<Recording>(Recording::Kind::outline, replay->enclosing);
+  // The first run is recorded in outline, only to learn which tracked tensors and parameters it uses.
+  const auto outline = std::make_shared<Recording>(replay->enclosing, false);
   std::vector<Tensor> outputs = replay->run(outline, true);
   const std::vector<Index> results = Replay::finish(*outline, outputs);
   for (const Tensor& output : outputs) replay->fingerprints.push_back(fingerprint(output));
-  outer->missed = Unrecorded::joined(outer->missed, outline->missed);
   Recording::Node node{"recompute", {}, {}, [replay](auto grads, auto& to) { replay->backward(grads, to); }};
-  for (const auto& [trace, slot] : outline->imports()) {
-    replay->inputs.push_back({trace, outline->slot(slot).shape, outline->slot(slot).dtype});
+  for (const auto& [place, slot] : outline->imports()) {
+    replay->inputs.push_back({place, outline->slot(slot).shape, outline->slot(slot).dtype});
     node.inputs.push_back(replay->inputs.back().slot_in(*outer));
   }
+  node.outputs.resize(outputs.size(), untracked);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const bool varies = results[i] != untracked;
-    if (varies) outputs[i] = outer->leaf(outputs[i]);
-    node.outputs.push_back(varies ? outputs[i].trace().slot : untracked);
+    if (results[i] == untracked) continue;
+    const Link link{node.inputs, outputs[i].origin().depends_on, outputs[i].origin().missed};
+    outputs[i] = outputs[i].array();
+    node.outputs[i] = outer->adopt(outputs[i], link);
   }
   if (!node.inputs.empty()) outer->add(std::move(node));
   return outputs;

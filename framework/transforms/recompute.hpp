@@ -53,11 +53,11 @@ auto recompute(const Function& function, const Args&... args) {
       "recompute takes a module, a function, a method or a lambda without captures, so that nothing can dangle");
   static_assert((!std::is_same_v<Args, Rng> && ...), "pass recompute a pointer to the Rng: &rng");
   using Result = std::decay_t<std::invoke_result_t<const Function&, const Args&...>>;
-  const Moment callers_isolation = context().isolated_at;
-  const auto run = [callers_isolation](bool first_run, const auto& callable, auto&&... lent) {
+  const Moment callers_scope = context().repeatable_since;
+  const auto run = [callers_scope](bool first_run, const auto& callable, auto&&... lent) {
     std::vector<Tensor> results = detail::to_list(std::invoke(callable, lent.get()...));
     // Moving an Rng on counts as a draw where the caller stands, which throws if that will be run again too.
-    const Override as_caller(context().isolated_at, callers_isolation);
+    const Override as_caller(context().repeatable_since, callers_scope);
     if (first_run) (lent.pass_back(), ...);
     return results;
   };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <tuple>
 #include <type_traits>
@@ -7,11 +8,36 @@
 
 #include "../autodiff/tensor.hpp"
 
-// A function given to tiled, recompute or gradcheck returns a tensor, or a pair, tuple, array or vector of them.
+// A function given to grad, recompute or gradcheck returns a tensor, or a pair, tuple, array or vector of them.
 namespace pairgrad::detail {
 
 /// Such a function, with its tensors in lists.
 using ListFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
+
+/// The plain type for such a result or argument: a Parameter counts as a Tensor, and references as values.
+template <class T>
+struct Listed {
+  using Type = std::conditional_t<std::is_convertible_v<T, Tensor>, Tensor, T>;
+};
+template <class... Ts>
+struct Listed<std::tuple<Ts...>> {
+  using Type = std::tuple<typename Listed<std::decay_t<Ts>>::Type...>;
+};
+template <class T>
+using ListType = typename Listed<std::decay_t<T>>::Type;
+
+/// Whether `F` takes the tensors of the tuple, pair or array `List` as separate arguments.
+template <class F, class List>
+constexpr bool takes_one_by_one = [] {
+  if constexpr (requires { std::tuple_size<List>::value; }) {
+    return []<std::size_t... I>(std::index_sequence<I...>) {
+      return std::is_invocable_v<F, const std::tuple_element_t<I, List>&...>;
+    }
+    (std::make_index_sequence<std::tuple_size_v<List>>{});
+  } else {
+    return false;
+  }
+}();
 
 template <class Result>
 std::vector<Tensor> to_list(Result result) {

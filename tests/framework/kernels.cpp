@@ -1,4 +1,3 @@
-#include <pairgrad/framework/runtime/cgroup.hpp>
 
 #include "tests/support.hpp"
 

@@ -32,6 +32,24 @@ Tensors gradients_of(const Operation& operation, Tensors inputs, Layout layout) 
   return inputs;
 }
 
+// Under an open tape, vjp uses each operation's plain rule, where a tape's own backward pass uses the fused one.
+Tensors gradients_by_rules(const Operation& operation, const Tensors& inputs, Layout layout) {
+  const pg::Tape tape;
+  pg::Rng rng(2);
+  return pg::vjp(operation.run, inputs, laid_out(pg::randn(operation.run(inputs).shape(), rng), layout)).second;
+}
+
+// The gradients of a loss on those gradients.
+Tensors second_gradients_of(const Operation& operation, const Tensors& inputs) {
+  const auto run = [&](const Tensors& x) {
+    Tensor total = pg::sum(x[0]);
+    const auto curved = [&](const Tensors& at) { return pg::sum(pg::sin(operation.run(at))); };
+    for (const Tensor& gradient : pg::grad(curved, x)) total += pg::sum(pg::sin(gradient));
+    return total;
+  };
+  return pg::grad(run, inputs);
+}
+
 void for_each_sample(const std::function<void(const Operation&, const Tensors&)>& check) {
   for (const Operation& operation : operation_table()) {
     for (const std::vector<Shape>& shapes : operation.samples) {
@@ -58,7 +76,8 @@ TEST_CASE("every operation gives the values of plain loops, in both float types 
   });
 }
 
-TEST_CASE("every operation's gradient passes gradcheck, and is the same in float32 and in any layout") {
+TEST_CASE(
+    "every operation's gradient passes gradcheck to the third order, and is the same in float32 and in any layout") {
   for_each_sample([](const Operation& operation, const Tensors& inputs) {
     if (!operation.differentiable) return;
     const auto on_four = [&](const auto&... some) {
@@ -68,13 +87,30 @@ TEST_CASE("every operation's gradient passes gradcheck, and is the same in float
     };
     Tensors four = inputs;
     four.resize(4);
-    CHECK(pg::gradcheck(on_four, four[0], four[1], four[2], four[3]));
+    const bool has_values = std::any_of(inputs.begin(), inputs.end(), [](const Tensor& x) { return x.size() > 0; });
+    CHECK(pg::gradcheck({.order = has_values ? 3 : 1}, on_four, four[0], four[1], four[2], four[3]));
 
     const Tensors expected = gradients_of(operation, converted(inputs, DType::float64), Layout::dense);
     for (const DType dtype : float_types) {
       for (const Layout layout : layouts) {
         const Tensors found = gradients_of(operation, converted(inputs, dtype, layout), layout);
         for (std::size_t i = 0; i < found.size(); ++i) CHECK(deviation(found[i], expected[i]) <= tolerance_for(dtype));
+      }
+    }
+  });
+}
+
+TEST_CASE("every operation's fused gradient agrees with its rule, in both float types and any layout") {
+  for_each_sample([](const Operation& operation, const Tensors& inputs) {
+    if (!operation.differentiable) return;
+    for (const DType dtype : float_types) {
+      for (const Layout layout : layouts) {
+        const Tensors fused = gradients_of(operation, converted(inputs, dtype, layout), layout);
+        const Tensors plain = gradients_by_rules(operation, converted(inputs, dtype, layout), layout);
+        for (std::size_t i = 0; i < fused.size(); ++i) {
+          CHECK(deviation(plain[i], fused[i]) <= tolerance_for(dtype));
+          CHECK(plain[i].dtype() == dtype);
+        }
       }
     }
   });
@@ -92,13 +128,17 @@ TEST_CASE("every operation gives the same values and gradients on tiles, kept or
     const auto results = [&] {
       Tensors all = bare.differentiable ? gradients_of(operation, inputs, Layout::dense) : Tensors{};
       all.push_back(operation.run(inputs));
+      for (const Tensor& x : bare.differentiable ? second_gradients_of(operation, inputs) : Tensors{}) all.push_back(x);
       return all;
     };
     const Tensors expected = results();
     for (const pg::Tiling tiling : {pg::Tiling{.rows = 3}, {.rows = 10, .lean_above_bytes = 0}}) {
       const pg::TilingScope scope(tiling);
       const Tensors found = results();
-      for (std::size_t i = 0; i < found.size(); ++i) CHECK(deviation(found[i], expected[i]) <= 1e-12);
+      for (std::size_t i = 0; i < found.size(); ++i) {
+        const bool is_second_order = i > inputs.size();
+        CHECK(deviation(found[i], expected[i]) <= (is_second_order ? 1e-10 : 1e-12));
+      }
     }
   });
 }

@@ -17,24 +17,6 @@ double plain_attention_pass(const Tensor& input, bool reads_first) {
   return tape.backward(loss).loss();
 }
 
-Tensor product_of(const Tensor& a, const Tensor& b) {
-  return pg::elementwise(
-      "product", {a, b}, [](pg::Elements x) { return x[0] * x[1]; },
-      [](const Tensor& grad, pg::Elements x, pg::InputGradients& inputs) {
-        inputs.add(0, grad * x[1]);
-        inputs.add(1, grad * x[0]);
-      });
-}
-
-// Counts the regions that run.
-class Regions final : pg::Observer {
- public:
-  int count = 0;
-
- private:
-  void planned(const pg::Region& /*region*/) override { ++count; }
-};
-
 }  // namespace
 
 TEST_CASE("a pair block's peak is bounded, and does not fall as it grows" * doctest::test_suite("slow")) {
@@ -148,28 +130,6 @@ TEST_CASE("a step has the same bits whether or not an earlier one has read its d
   };
   const auto target = [&] { return pg::mean(teacher(raw), -1, true); };
   CHECK(same_bits(gradient_with(target()), gradient_with(pg::compute(target()))));
-}
-
-TEST_CASE("a user's element-wise operation joins the tiles, and broadcasts") {
-  pg::Rng rng(0);
-  const Tensor x = pg::randn({300, 300}, rng);
-  Regions regions;
-  const Tensor gradient = gradient_of([](auto& v) { return product_of(pg::tanh(v), v * 2); }, x);
-  CHECK(regions.count == 1);
-  CHECK(deviation(gradient, gradient_of([](auto& v) { return pg::tanh(v) * (v * 2); }, x)) < 1e-6);
-  CHECK(pg::gradcheck(product_of, pg::randn({3, 1}, rng), pg::randn({4}, rng)));
-}
-
-TEST_CASE("a function that is falsely declared element-wise is refused, at any size") {
-  const pg::Parameter scale(pg::ones({}));
-  pg::Rng rng(0);
-  const auto declared = [](const std::function<Tensor(pg::Elements)>& forward) {
-    return pg::elementwise("mine", {pg::ones({2})}, forward, [](auto&, auto, auto&) {});
-  };
-  CHECK_ERROR(declared([](pg::Elements x) { return x[0] - pg::mean(x[0]); }), "depends on the others");
-  CHECK_ERROR(declared([](pg::Elements x) { return pg::sum(x[0]); }), "must keep the shape");
-  CHECK_ERROR(declared([&](pg::Elements x) { return x[0] * scale; }), "make that an input");
-  CHECK_ERROR(declared([&](pg::Elements x) { return pg::dropout(x[0], 0.5, &rng); }), "draw outside");
 }
 
 TEST_CASE("dropout's factors are independent along every axis, and differ from one draw to the next") {

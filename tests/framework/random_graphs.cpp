@@ -123,7 +123,7 @@ class RandomGraph {
     const Tensor other = partner(x);
     const Index width = size();
     // clang-format off
-    switch (rng_.below(30)) {
+    switch (rng_.below(33)) {
       case 0: return pg::sigmoid(x);
       case 1: case 2: return x + other;
       case 3: case 4: return pg::tanh(other) * x;
@@ -145,11 +145,26 @@ class RandomGraph {
       case 24: return pg::dropout(x, 0.3, &rng_, coin ? pg::Axes{axis} : pg::Axes{});
       case 25: return pg::where(constant(thinned(x.shape())) > 0, x, coin ? pg::stop_gradient(other) : other);
       case 26: return x * pg::cross_entropy(x, pg::randint(x.shape().before(-1), x.shape()[-1], rng_));
-      case 27: return coin ? cubed(x) : centred(x);
+      case 27: return depth_ > 0 ? pg::gelu(x) : coin ? cubed(x) : centred(x);
       case 28: return pg::recompute([](const Tensor& a, const Tensor& b) { return pg::tanh(a + b) * a; }, x, other);
-      default: return coin && pg::is_tracked(x) ? leaves_.emplace_back(tape_.watch(x)) : unrecorded(x) * x;
+      case 29: case 30: case 31: return depth_ < 2 ? differentiated(x) : x;
+      default: return coin && pg::is_tracked(x) && depth_ == 0 ? leaves_.emplace_back(tape_.watch(x * 1)) : unrecorded(x) * x;
     }
     // clang-format on
+  }
+
+  // The gradient of a few more steps, which may take a gradient in turn. The loss then needs a second or third
+  // derivative.
+  Tensor differentiated(const Tensor& x) {
+    const auto function = [&](Tensor y) {
+      const pg::Override deeper(depth_, depth_ + 1);
+      for (Index steps = 1 + rng_.below(5); steps > 0 && y.rank() > 0; --steps) {
+        const Tensor next = step(y);
+        if (next.size() <= most_elements_ && next.rank() <= 5) y = next;
+      }
+      return pg::sum(pg::sin(y) * constant(y.shape())) / std::sqrt(y.size());
+    };
+    return pg::tanh(pg::grad(function, x));
   }
 
   static Tensor unrecorded(const Tensor& x) {
@@ -160,6 +175,7 @@ class RandomGraph {
   pg::Rng rng_;
   std::vector<Index> sizes_;
   Index most_elements_;
+  int depth_ = 0;  // How many calls of grad are open
   pg::Tape tape_;
   Tensors pool_, leaves_, results_;
 };

@@ -97,15 +97,22 @@ TEST_CASE("a tensor that leaks out of recompute is refused, not taken for a cons
   CHECK_ERROR(gradient_of(with_leak, pg::ones({1, 2})), "without being returned");
 }
 
-TEST_CASE("a mask stays a constant, or stays omitted, on its way through tiled and recompute") {
+TEST_CASE("a mask stays a constant, or stays omitted, on its way through recompute") {
   const auto both = [](const Tensor& x, const Tensor& mask) { return std::pair{x * 2, mask}; };
   pg::Tape tape;
   const Tensor x = tape.watch(pg::ones({3, 2}));
-  CHECK(!pg::is_tracked(pg::tiled(both, x, pg::ones({3, 1})).second));
   CHECK(!pg::is_tracked(pg::recompute(both, x, pg::ones({3, 1})).second));
   const auto [doubled, omitted] = pg::recompute(both, x, Tensor{});
   CHECK(!omitted.defined());
   CHECK(same_bits(tape.backward(pg::sum(doubled))[x], pg::full({3, 2}, 2)));
+}
+
+TEST_CASE("recompute raises no alarm if an argument waits in its first run and is ready in its second") {
+  pg::Rng rng(0);
+  const Tensor x = pg::randn({96, 96, 16}, rng);
+  const auto function = [](const Tensor& v) { return pg::sum(pg::contiguous(v), {0, 1}); };
+  const Tensor gradient = gradient_of([&](auto& v) { return pg::recompute(function, pg::tanh(v)); }, x);
+  CHECK(deviation(gradient, gradient_of(pg::tanh, x)) < 1e-6);
 }
 
 TEST_SUITE_END();

@@ -78,14 +78,13 @@ TEST_CASE("misusing a tape gives an error that says what to do") {
   CHECK_ERROR(tape.backward(weight * 2), "sum or mean, or pass a cotangent");
   CHECK_ERROR(tape.backward(weight * 2, pg::ones({3})), "[2]");
   CHECK_ERROR(tape.watch(pg::arange(2)), "only float types");
-  CHECK_ERROR(pg::Tape{}, "second derivatives");
+  CHECK_ERROR(pg::Tape{}, "use pg::grad");
   const Tensor loss = pg::sum(weight * weight);
   const pg::Gradients gradients = tape.backward(loss);
   CHECK_ERROR(tape.backward(loss), "open a new Tape");
 
   pg::Tape next;
   CHECK_ERROR(next.backward(loss), "open the Tape before");
-  CHECK_ERROR(gradients[weight] * weight, "second derivatives");
   CHECK(next.backward(pg::sum(pg::stop_gradient(gradients[weight]) * weight))[weight].at({0}) == 2);
 }
 

@@ -9,12 +9,16 @@ namespace {
 // The identity, which shows each of its tiles to `forward` and, in the backward pass, to `backward`.
 Tensor inspected(const Tensor& x, const std::function<void(const Tensor&)>& forward,
                  const std::function<void(const Tensor&)>& backward) {
-  return pg::elementwise(
-      "inspected", {x * 1}, [=](pg::Elements tile) { return forward(tile[0]), tile[0]; },
-      [=](const Tensor& grad, pg::Elements tile, pg::InputGradients& inputs) {
-        backward(tile[0]);
-        inputs.add(0, grad);
-      });
+  const auto rule = [=](const Tensor& grad, const pg::Call& call, pg::InputGradients& inputs) {
+    backward(call.inputs[0]);
+    inputs.add(0, grad);
+  };
+  return pg::dispatch({.name = "inspected",
+                       .shape = x.shape(),
+                       .forward = [=](pg::Call& call) { return forward(call.inputs[0]), call[0]; },
+                       .rule = rule,
+                       .tiling = {pg::element_wise}},
+                      {x * 1});
 }
 
 void ignore(const Tensor& /*tile*/) {}

@@ -135,6 +135,7 @@ void apply_to_floats(Formula formula, const Block& block) {
     case Formula::silu: return is.with_decay([](V x, V e) { return x * logistic(x, e); });
     case Formula::silu_gradient:
       return is.with_decay([](V g, V x, V e) { return g * logistic(x, e) * (V(1) + x * (V(1) - logistic(x, e))); });
+    case Formula::normal_distribution: return is([](V x) { return normal_distribution(x); });
     case Formula::gelu: return is([](V x) { return x * normal_distribution(x); });
     case Formula::gelu_gradient:
       return is([](V g, V x) { return g * (normal_distribution(x) + x * normal_density(x)); });

@@ -5,7 +5,8 @@
 
 #include "../autodiff/tensor.hpp"
 
-namespace pairgrad {
+// Shares the tiles of a region among the threads.
+namespace pairgrad::planner {
 
 /// What several tiles add up, by the number of a region's item and of the first tile that shares that part of it.
 using PartialSums = std::map<std::pair<Index, Index>, Tensor>;
@@ -15,4 +16,4 @@ using PartialSums = std::map<std::pair<Index, Index>, Tensor>;
 PartialSums for_each_tile(Index tiles,
                           const std::function<void(Index tile, bool next_follows, PartialSums& sums)>& work);
 
-}  // namespace pairgrad
+}  // namespace pairgrad::planner

@@ -1,14 +1,13 @@
-#include "chunks.hpp"
+#include "sharing.hpp"
 
 #include <deque>
 #include <optional>
 
-#include "../autodiff/context.hpp"
-#include "../autodiff/record.hpp"
+#include "../autodiff/observer.hpp"
 #include "../kernels/reduce.hpp"
 #include "../runtime/threads.hpp"
 
-namespace pairgrad {
+namespace pairgrad::planner {
 namespace {
 
 void add_all(PartialSums& totals, PartialSums& more) {
@@ -96,4 +95,4 @@ PartialSums for_each_tile(Index tiles, const std::function<void(Index, bool, Par
   return merged(shares);
 }
 
-}  // namespace pairgrad
+}  // namespace pairgrad::planner

@@ -1,14 +1,13 @@
-#include "record.hpp"
+#include "input_gradients.hpp"
 
-#include "operation.hpp"
-#include "recording.hpp"
+#include "observer.hpp"
 
 namespace pairgrad {
 
-const Tensor& add_onto(Tensor& total, Tensor gradient) {
-  if (!gradient.defined()) return total;
-  if (!total.defined()) return total = compute(std::move(gradient));
-  return total = kernels::accumulate(std::move(total).release(), std::move(gradient).release());
+void add_onto(Tensor& total, Tensor gradient) {
+  if (!gradient.defined()) return;
+  total = total.defined() ? Tensor(kernels::accumulate(std::move(total).release(), std::move(gradient).release()))
+                          : compute(std::move(gradient));
 }
 
 bool InputGradients::wanted(std::size_t input) const {
@@ -24,7 +23,8 @@ void InputGradients::add(std::size_t input, Tensor gradient) {
   require(gradient.shape() == sum.shape && gradient.dtype() == sum.dtype,
           "{}: input {} is {} {}, but its gradient is {} {}", operation_, input, sum.dtype, sum.shape, gradient.dtype(),
           gradient.shape());
-  Observer::tell(&Observer::finished, operation_, true, add_onto(sum.total, std::move(gradient)));
+  add_(sum.total, std::move(gradient));
+  Observer::tell(&Observer::finished, operation_, true, sum.total);
 }
 
 kernels::Array InputGradients::take(std::size_t input) {
@@ -44,26 +44,8 @@ std::pair<kernels::Array, kernels::Array> InputGradients::take_with_memory(std::
   kernels::Array so_far = take(input);
   if (so_far.defined() && !kernels::is_contiguous(so_far)) so_far = kernels::contiguous(so_far);
   if (kernels::is_writable(so_far)) return {so_far, so_far};
-  if (sum.place && *sum.place) return {so_far, *std::exchange(*sum.place, std::nullopt)};
+  if (sum.memory && *sum.memory) return {so_far, *std::exchange(*sum.memory, std::nullopt)};
   return {so_far, kernels::empty(sum.shape, sum.dtype)};
 }
-
-void record_many(std::string_view name, std::span<Tensor> outputs, std::span<const Tensor> inputs, GradientRule rule) {
-  compute(inputs);  // What made them must come earlier on the tape.
-  compute(outputs);
-  Recording& recording = *Recording::current();
-  std::vector<Index> slots = recording.slots_of(inputs);
-  for (Tensor& output : outputs) {
-    Observer::tell(&Observer::adopting, output, inputs);
-    output = output.array_if_defined();  // Without its history
-    if (context().observer) Observer::tell(&Observer::called, Operation{.name = std::string(name)}, inputs, output);
-    Observer::tell(&Observer::finished, name, false, output);
-    if (slots.empty() && output.defined() && is_float(output.dtype()))
-      note_untracked(output, inputs, recording.records());
-  }
-  recording.add(name, std::move(slots), outputs, std::move(rule));
-}
-
-bool is_tracked(const Tensor& x) { return Recording::current()->tracks(x.trace()); }
 
 }  // namespace pairgrad

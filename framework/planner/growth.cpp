@@ -1,4 +1,8 @@
 // Which operations join a region, and along which axes it is cut.
+//
+// A cut is a set of the root's axes, such as the rows and columns of a pair. The operation before it can join if it can
+// compute just the part of its result that a tile needs, from parts of its own inputs; and so on backwards. Every cut
+// is tried, and the one that keeps the most bytes out of memory wins.
 #include <optional>
 #include <set>
 
@@ -17,7 +21,7 @@ constexpr double ample_uses = 192;
 constexpr std::size_t most_members = 96;
 constexpr std::size_t most_waiting_inputs = 8;
 
-// The reasons to leave a node out that no other cut would remove.
+// The reasons to leave a vertex out that no other cut would remove.
 constexpr std::string_view full = "the region is full";
 constexpr std::string_view shared = "an earlier region needs it too";
 
@@ -42,79 +46,84 @@ bool scatters(const Shape& shape, const Axes& order, const Placement& placement)
   return densest.rank() == 2 && has(placement, densest[0]) && !has(placement, densest[1]);
 }
 
-Index largest_size(const Node& node) {
-  Index size = node.tensor.size();
-  for (const Tensor& x : node.deferred().inputs) size = std::max(size, x.defined() ? x.size() : 0);
+// Among the operation's result and inputs.
+Index largest_size(const Vertex& vertex) {
+  Index size = vertex.tensor.size();
+  for (const Tensor& x : vertex.deferred().inputs) size = std::max(size, x.defined() ? x.size() : 0);
   return size;
 }
 
 // How often a product uses each element of a factor.
-double uses_of(const Node& node, std::size_t factor) {
-  return static_cast<double>(node.tensor.size() * node.operation().depth) /
-         static_cast<double>(node.deferred().inputs[factor].size());
+double uses_of(const Vertex& vertex, std::size_t factor) {
+  return static_cast<double>(vertex.tensor.size() * vertex.operation().tiling.summed_length) /
+         static_cast<double>(vertex.deferred().inputs[factor].size());
 }
 
 // How many separate matrix products each cell of a product would hold.
-Index uncut_batch(const Node& node, const std::string& cut) {
-  const Labels& labels = node.step().labels;
+Index uncut_batch(const Vertex& vertex, const std::string& cut) {
+  const Labels& labels = vertex.step().labels;
   Index count = 1;
-  for (int axis = 0; axis < node.tensor.rank(); ++axis) {
+  for (int axis = 0; axis < vertex.tensor.rank(); ++axis) {
     const auto is_in = [label = labels.result[axis]](const std::string& term) {
       return label != Labels::whole && position_of(label, term) != absent;
     };
-    if (is_in(labels.inputs[0]) && is_in(labels.inputs[1]) && !is_in(cut)) count *= node.tensor.shape()[axis];
+    if (is_in(labels.inputs[0]) && is_in(labels.inputs[1]) && !is_in(cut)) count *= vertex.tensor.shape()[axis];
   }
   return count;
 }
 
+// Grows one candidate, for one cut.
 class Growth {
  public:
   Growth(const Graph& graph, int root, const Shape& cells) : graph_(graph), root_(root), cells_(cells) {}
 
-  // Nothing if the root itself cannot be cut along these labels.
-  std::optional<Draft> grow(const std::string& cut) {
+  // Nothing if the root itself cannot be cut along these labels. Vertices are considered from the latest, so that all
+  // of a vertex's consumers are decided before it is. If one turns out to be better barred, the growth starts again.
+  std::optional<Candidate> grow(const std::string& cut) {
     for (std::size_t barred = barred_.size();; barred = barred_.size()) {
-      draft_ = {};
+      candidate_ = {};
       most_size_ = std::numeric_limits<double>::infinity();
       if (!join(root_, cut, false, root_).empty()) return std::nullopt;
       while (!requests_.empty()) {
         const auto request = requests_.extract(std::prev(requests_.end()));
         if (const std::string_view reason = consider(request.key(), request.mapped()); !reason.empty()) {
-          draft_.left_out[request.key()] = reason;
+          candidate_.left_out[request.key()] = reason;
         }
       }
-      if (barred_.size() == barred) return std::move(draft_);
+      if (barred_.size() == barred) return std::move(candidate_);
     }
   }
 
  private:
+  // The members want this part of a vertex's result.
   struct Request {
     Placement placement;
-    int reader;  // The nearest member after it that is not inflated
-    bool conflicts = false;
+    int reader;              // The nearest member after it that is not inflated
+    bool conflicts = false;  // Two members want different parts.
   };
 
-  // Each returns why the node cannot join, or nothing if it has.
+  // Each returns why the vertex cannot join, or nothing if it has.
   std::string_view consider(int number, const Request& request) {
-    const Node& node = graph_[number];
-    const bool inflated = node.step().inflated;
-    const bool is_view = node.operation().is_view;
+    const Vertex& vertex = graph_[number];
+    const bool inflated = vertex.step().inflated;
+    const bool is_view = vertex.step().is_view();
     if (barred_.contains(number)) return "it reads a large product that needs other axes cut";
-    if (!inflated && (draft_.members.size() >= most_members || draft_.left_out.size() >= most_waiting_inputs)) {
+    if (!inflated && (candidate_.members.size() >= most_members || candidate_.left_out.size() >= most_waiting_inputs)) {
       return full;
     }
+    // If an earlier region needs it too, joining would mean computing it twice.
     const bool repeated =
-        (is_view && node.stored) || std::any_of(node.consumers.begin(), node.consumers.end(), [&](int i) {
-          const auto member = draft_.members.find(i);
-          return !graph_[i].settled && (member == draft_.members.end() || member->second.repeated);
+        (is_view && vertex.stored) || std::any_of(vertex.consumers.begin(), vertex.consumers.end(), [&](int i) {
+          const auto member = candidate_.members.find(i);
+          return !graph_[i].settled && (member == candidate_.members.end() || member->second.repeated);
         });
-    const bool too_large_to_store = inflated && !node.stored && node.bytes() > 2 * graph_[request.reader].bytes();
+    const bool too_large_to_store = inflated && !vertex.stored && vertex.bytes() > 2 * graph_[request.reader].bytes();
     if (repeated && !is_view && !too_large_to_store) return shared;
 
     std::string cut;
     for (int axis = 0; axis < cells_.rank(); ++axis) {
       const int own = request.placement[axis];
-      cut += own == absent ? Labels::whole : node.step().labels.result[own];
+      cut += own == absent ? Labels::whole : vertex.step().labels.result[own];
     }
     const std::string_view reason =
         request.conflicts ? "it is read along different axes"
@@ -127,9 +136,9 @@ class Growth {
   }
 
   std::string_view join(int number, const std::string& cut, bool repeated, int reader) {
-    const Node& node = graph_[number];
-    const Operation& operation = node.operation();
-    const Labels& labels = node.step().labels;
+    const Vertex& vertex = graph_[number];
+    const Operation& operation = vertex.operation();
+    const Labels& labels = vertex.step().labels;
     const auto placed = [&](const std::string& term) {
       Placement placement = nowhere;
       for (int axis = 0; axis < cells_.rank(); ++axis) placement[axis] = position_of(cut[axis], term);
@@ -139,44 +148,46 @@ class Growth {
       return std::count(placement.begin(), placement.begin() + cells_.rank(), absent) == 0;
     };
     if (position_of(Labels::whole, cut) != absent) return "it needs the whole of an axis that is cut";
-    Draft::Member member{placed(labels.result), {}, repeated};
-    const Index largest = largest_size(node);
-    if (!carries_all(member.placement) && 2 * node.tensor.size() > largest) return "its tiles would overlap";
-    if (!operation.is_view && scatters(operation.shape, operation.order, member.placement)) {
+    Candidate::Member member{placed(labels.result), {}, repeated};
+    const Index largest = largest_size(vertex);
+    if (!carries_all(member.placement) && 2 * vertex.tensor.size() > largest) return "its tiles would overlap";
+    if (!vertex.step().is_view() && scatters(operation.shape, operation.tiling.order, member.placement)) {
       return "its tiles would be scattered in memory";
     }
-    if (!operation.is_view && !node.step().inflated && !fits(node.tensor.size())) return "its tiles would be too large";
+    if (!vertex.step().is_view() && !vertex.step().inflated && !fits(vertex.tensor.size()))
+      return "its tiles would be too large";
 
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      const Tensor& x = node.deferred().inputs[i];
+    for (std::size_t i = 0; i < vertex.inputs.size(); ++i) {
+      const Tensor& x = vertex.deferred().inputs[i];
       const Placement& placement = member.inputs.emplace_back(placed(labels.inputs[i]));
       for (int axis = 0; axis < cells_.rank(); ++axis) {
         if (placement[axis] != absent && x.shape()[placement[axis]] % cells_[axis] != 0) {
           return "it merges an axis that is cut with another";
         }
       }
-      if (operation.depth > 0 && i < 2 && !carries_all(placement) && 2 * x.size() > largest) {
+      if (vertex.step().is_product() && i < 2 && !carries_all(placement) && 2 * x.size() > largest) {
         return "each tile would read most of a large factor";
       }
-      if (operation.depth > 0 && i < 2 && !carries_all(placement) && uncut_batch(node, cut) > 16) {
+      if (vertex.step().is_product() && i < 2 && !carries_all(placement) && uncut_batch(vertex, cut) > 16) {
         return "it is better cut along its batch";
       }
     }
-    for (std::size_t i = 0; i < 2 && operation.depth > 0; ++i) {
+    // A factor that all tiles share limits how many tiles are worth having, and so how large the members may be.
+    for (std::size_t i = 0; i < 2 && vertex.step().is_product(); ++i) {
       if (carries_all(member.inputs[i])) continue;
-      double most_tiles = uses_of(node, i) / fewest_uses;
+      double most_tiles = uses_of(vertex, i) / fewest_uses;
       for (int axis = 0; axis < cells_.rank(); ++axis) {
         if (member.inputs[i][axis] != absent) most_tiles *= static_cast<double>(cells_[axis]);
       }
       most_size_ =
           std::min(most_size_, std::max(4.0 * static_cast<double>(largest), 8 * elements_per_tile * most_tiles));
     }
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (node.inputs[i] == absent) continue;
-      Request& request = requests_.try_emplace(node.inputs[i], Request{member.inputs[i], reader}).first->second;
+    for (std::size_t i = 0; i < vertex.inputs.size(); ++i) {
+      if (vertex.inputs[i] == absent) continue;
+      Request& request = requests_.try_emplace(vertex.inputs[i], Request{member.inputs[i], reader}).first->second;
       request.conflicts = request.conflicts || request.placement != member.inputs[i];
     }
-    draft_.members.emplace(number, std::move(member));
+    candidate_.members.emplace(number, std::move(member));
     return {};
   }
 
@@ -190,7 +201,7 @@ class Growth {
   const Graph& graph_;
   int root_;
   Shape cells_;
-  Draft draft_;
+  Candidate candidate_;
   double most_size_ = 0;  // A small product forces few tiles, which would be too large for much larger results.
   std::map<int, Request> requests_;
   std::set<int> barred_;
@@ -199,7 +210,8 @@ class Growth {
 // Two for each thread, so that one that is held up can be helped.
 Index fewest_tiles() { return threads() == 1 ? 1 : 2 * threads(); }
 
-Tiles tiles_for(const Graph& graph, const Draft& draft, const Shape& cells, const Tiling& tiling) {
+// Sizes the tiles for the cache, then widens them until each product uses its shared factor often enough.
+Tiles tiles_for(const Graph& graph, const Candidate& candidate, const Shape& cells, const Tiling& tiling) {
   Tiles tiles{cells, {}};
   while (tiles.extent.rank() < cells.rank()) tiles.extent.push_back(1);
   if (tiling.rows > 0) {
@@ -207,21 +219,21 @@ Tiles tiles_for(const Graph& graph, const Draft& draft, const Shape& cells, cons
     return tiles;
   }
   Index largest = cells.elements();
-  for (const auto& [number, member] : draft.members) {
-    const Node& node = graph[number];
-    if (node.operation().is_view) continue;
-    largest = std::max(largest, node.tensor.size());
+  for (const auto& [number, member] : candidate.members) {
+    const Vertex& vertex = graph[number];
+    if (vertex.step().is_view()) continue;
+    largest = std::max(largest, vertex.tensor.size());
     for (std::size_t i = 0; i < member.inputs.size(); ++i) {
-      if (tiles.divide(member.inputs[i])) largest = std::max(largest, node.deferred().inputs[i].size());
+      if (tiles.divide(member.inputs[i])) largest = std::max(largest, vertex.deferred().inputs[i].size());
     }
   }
   const Index wanted = std::clamp<Index>(largest / fewest_tiles(), elements_per_tile / 4, elements_per_tile);
   tiles.widen(static_cast<double>(wanted * cells.elements()) / static_cast<double>(largest), nowhere);
 
-  for (const auto& [number, member] : draft.members) {
-    const Node& node = graph[number];
-    for (std::size_t i = 0; i < 2 && node.operation().depth > 0; ++i) {
-      double uses = uses_of(node, i);
+  for (const auto& [number, member] : candidate.members) {
+    const Vertex& vertex = graph[number];
+    for (std::size_t i = 0; i < 2 && vertex.step().is_product(); ++i) {
+      double uses = uses_of(vertex, i);
       for (int axis = 0; axis < cells.rank(); ++axis) {
         if (member.inputs[i][axis] == absent) uses *= static_cast<double>(tiles.extent[axis]) / cells[axis];
       }
@@ -237,29 +249,29 @@ Tiles tiles_for(const Graph& graph, const Draft& draft, const Shape& cells, cons
 
 // The bytes that are never held whole, less a charge for the inputs that must be stored for it, or whose gradients
 // several tiles must add up. Nothing for a lone operation, whose own kernel is faster than tiles of it.
-std::optional<double> gain_of(const Graph& graph, const Draft& draft, int root) {
-  const double in_tiles = std::min(0.99, threads() / static_cast<double>(draft.tiles.count()));
+std::optional<double> gain_of(const Graph& graph, const Candidate& candidate, int root) {
+  const double in_tiles = std::min(0.99, threads() / static_cast<double>(candidate.tiles.count()));
   double gain = 0;
   bool lone = true;
-  for (const auto& [number, member] : draft.members) {
-    const Node& node = graph[number];
-    if (number != root && !node.operation().is_view) {
-      gain += node.bytes() * (1 - in_tiles);
+  for (const auto& [number, member] : candidate.members) {
+    const Vertex& vertex = graph[number];
+    if (number != root && !vertex.step().is_view()) {
+      gain += vertex.bytes() * (1 - in_tiles);
       lone = false;
     }
     for (std::size_t i = 0; i < member.inputs.size(); ++i) {
-      const Tensor& x = node.deferred().inputs[i];
-      if (x.defined() && !draft.tiles.divide(member.inputs[i])) {
-        gain -= std::min(node.bytes() / 2, 2 * static_cast<double>(bytes_of(x.shape(), x.dtype())));
+      const Tensor& x = vertex.deferred().inputs[i];
+      if (x.defined() && !candidate.tiles.divide(member.inputs[i])) {
+        gain -= std::min(vertex.bytes() / 2, 2 * static_cast<double>(bytes_of(x.shape(), x.dtype())));
       }
     }
   }
-  for (const auto& [number, reason] : draft.left_out) gain -= graph[number].stored ? 0 : graph[number].bytes() / 2;
+  for (const auto& [number, reason] : candidate.left_out) gain -= graph[number].stored ? 0 : graph[number].bytes() / 2;
   return lone ? std::nullopt : std::optional(gain);
 }
 
 // The labels that could be cut, with their sizes, in the order in which they lie in the operation's largest tensor.
-std::vector<std::pair<char, Index>> choices_of(const Node& root) {
+std::vector<std::pair<char, Index>> choices_of(const Vertex& root) {
   std::multimap<Index, std::pair<const std::string*, Shape>> by_size;
   for (std::size_t i = 0; i < root.inputs.size(); ++i) {
     const Tensor& x = root.deferred().inputs[i];
@@ -270,7 +282,7 @@ std::vector<std::pair<char, Index>> choices_of(const Node& root) {
   for (const auto& [size, tensor] : by_size) {
     const auto& [labels, shape] = tensor;
     for (int i = 0; i < shape.rank(); ++i) {
-      const Axes& order = root.operation().order;
+      const Axes& order = root.operation().tiling.order;
       const int axis = order.rank() == shape.rank() ? static_cast<int>(order[i]) : i;
       const std::pair choice{(*labels)[axis], shape[axis]};
       std::erase(choices, choice);
@@ -283,15 +295,15 @@ std::vector<std::pair<char, Index>> choices_of(const Node& root) {
 
 }  // namespace
 
-Draft best_draft(const Graph& graph, int root, const Tiling& tiling) {
-  const Node& node = graph[root];
-  Draft best{{{root, {nowhere, std::vector(node.inputs.size(), nowhere), false}}}, {}, {}};
-  for (const int input : node.inputs) {
+Candidate best_candidate(const Graph& graph, int root, const Tiling& tiling) {
+  const Vertex& vertex = graph[root];
+  Candidate best{{{root, {nowhere, std::vector(vertex.inputs.size(), nowhere), false}}}, {}, {}};
+  for (const int input : vertex.inputs) {
     if (input != absent) best.left_out[input] = "no cut suits both";
   }
-  if (node.operation().is_view || best.left_out.empty()) return best;
+  if (vertex.step().is_view() || best.left_out.empty()) return best;
 
-  const std::vector<std::pair<char, Index>> choices = choices_of(node);
+  const std::vector<std::pair<char, Index>> choices = choices_of(vertex);
   std::optional<double> most;
   for (unsigned chosen = (1U << choices.size()) - 1; chosen > 0; --chosen) {
     std::string cut;
@@ -301,12 +313,12 @@ Draft best_draft(const Graph& graph, int root, const Tiling& tiling) {
       cut += choices[i].first;
       cells.push_back(choices[i].second);
     }
-    std::optional<Draft> draft = Growth(graph, root, cells).grow(cut);
-    if (!draft) continue;
-    draft->tiles = tiles_for(graph, *draft, cells, tiling);
-    if (const std::optional<double> gain = gain_of(graph, *draft, root); gain > most) {
+    std::optional<Candidate> candidate = Growth(graph, root, cells).grow(cut);
+    if (!candidate) continue;
+    candidate->tiles = tiles_for(graph, *candidate, cells, tiling);
+    if (const std::optional<double> gain = gain_of(graph, *candidate, root); gain > most) {
       most = gain;
-      best = *std::move(draft);
+      best = *std::move(candidate);
       const auto is_final = [](const auto& entry) { return entry.second == full || entry.second == shared; };
       if (std::all_of(best.left_out.begin(), best.left_out.end(), is_final) && gain > 0) break;
     }
