@@ -24,6 +24,8 @@ void attend_evenly(const Head<T>& head) {
   std::vector<T> mean(terms.columns);
   routines<T>().multiply({const_cast<T*>(&share), 1, terms.rows, 0, 0}, terms, {mean.data(), 1, terms.columns, 0}, {});
   fill(is_backward ? head.d_value : head.out, mean.data());
+  const std::array<T, 2> of_blind_query{-std::numeric_limits<T>::infinity(), share};
+  if (!is_backward) fill(head.softmax, of_blind_query.data());
   fill<T>(head.d_query, nullptr);
   fill<T>(head.d_key, nullptr);
 }
@@ -34,22 +36,32 @@ void attend_unpadded(Head<T> head, T* scratch) {
   const Index all = head.key.rows;
   Index keys = all;
   while (head.mask.data && head.mask.row_stride == 0 && keys > 0 && head.mask.data[keys - 1] == 0) --keys;
-  if (keys == 0 && !head.dropout.data) return attend_evenly(head);
+  if (keys == 0 && !head.dropout.data && !head.d_d_out.data) return attend_evenly(head);
   keys = keys == 0 ? all : keys;
   for (const Matrix<T>& gradient : {head.d_key, head.d_value}) fill<T>(gradient.some_rows(keys, all - keys), nullptr);
-  for (Matrix<T>* x : {&head.key, &head.value, &head.d_key, &head.d_value}) x->rows = keys;
-  (head.d_out.data ? routines<T>().attend_backward : routines<T>().attend)(head, scratch);
+  for (Matrix<T>* x : {&head.key, &head.value, &head.d_key, &head.d_value, &head.of_key, &head.of_value})
+    x->rows = keys;
+  const Routines<T>& pass = routines<T>();
+  (head.d_d_out.data ? pass.attend_second : head.d_out.data ? pass.attend_backward : pass.attend)(head, scratch);
 }
+
+// What the second derivative takes besides.
+struct Second {
+  AttentionGradients of{};
+  Array d_grad{};
+};
 
 template <class T>
 void attend_heads(const AttentionInputs& in, const Attended& forward, const Array& grad,
-                  const AttentionGradients& gradients, Index first, Index end) {
+                  const AttentionGradients& gradients, const Second& second, Index first, Index end) {
   Array scratch;
   for (Index index = first; index < end; ++index) {
     const auto of = [index](const Array& x) { return matrix_of<T>(x, index); };
-    const Head<T> head{of(in.query),      of(in.key),          of(in.value),        of(in.bias), of(in.mask),
-                       of(in.dropout),    of(forward.out),     of(forward.softmax), of(grad),    of(gradients.query),
-                       of(gradients.key), of(gradients.value), of(gradients.bias)};
+    const Head<T> head{of(in.query),       of(in.key),          of(in.value),      of(in.bias),
+                       of(in.mask),        of(in.dropout),      of(forward.out),   of(forward.softmax),
+                       of(grad),           of(gradients.query), of(gradients.key), of(gradients.value),
+                       of(gradients.bias), of(second.of.query), of(second.of.key), of(second.of.value),
+                       of(second.of.bias), of(second.d_grad)};
     if (index == first) scratch = zeros({routines<T>().attention_scratch(head)}, dtype_of<T>);
     attend_unpadded(head, scratch.data<T>());
   }
@@ -75,21 +87,8 @@ Index heads_per_task(const AttentionInputs& in, Index heads) {
   return std::max(divide_up(heads, tasks), rows_per_task(4 * in.query.shape[-2] * in.key.shape[-2]));
 }
 
-}  // namespace
-
-Attended attention(const AttentionInputs& in, const Array& out) {
-  const Index heads = in.query.shape.before(-2).elements();
-  Attended result{out.defined() ? out : empty_heads_like(in.query, in.value.shape[-1]),
-                  empty(in.query.shape.before(-1) + Shape{2}, in.query.dtype)};
-  const AttentionInputs all = broadcast_over_heads(in);
-  parallel_pieces(heads, heads_per_task(in, heads), [&](Index first, Index end) {
-    with_float_type(in.query.dtype, [&]<class T>() { attend_heads<T>(all, result, {}, {}, first, end); });
-  });
-  return result;
-}
-
-AttentionGradients attention_backward(const AttentionInputs& in, const Attended& forward, const Array& grad,
-                                      Array bias_total) {
+AttentionGradients differentiate(const AttentionInputs& in, const Attended& forward, const Array& grad,
+                                 Array bias_total, const Second& second) {
   const Index heads = in.query.shape.before(-2).elements();
   const Index piece = heads_per_task(in, heads);
   const auto like = [](const Array& x) { return empty_heads_like(x, x.shape[-1]); };
@@ -103,12 +102,36 @@ AttentionGradients attention_backward(const AttentionInputs& in, const Attended&
     Array total = result.bias;
     if (shared && first > 0) total = own_totals[first / piece] = zeros(in.bias.shape, in.bias.dtype);
     const AttentionGradients share{result.query, result.key, result.value, per_logit(total, in)};
-    with_float_type(grad.dtype, [&]<class T>() { attend_heads<T>(all, forward, grad, share, first, end); });
+    with_float_type(grad.dtype, [&]<class T>() { attend_heads<T>(all, forward, grad, share, second, first, end); });
   });
   std::erase_if(own_totals, [](const Array& total) { return !total.defined(); });
   own_totals.insert(own_totals.begin(), result.bias);
   if (own_totals.size() > 1) add_onto_first({&own_totals, 1});
   return result;
+}
+
+}  // namespace
+
+Attended attention(const AttentionInputs& in, const Array& out) {
+  const Index heads = in.query.shape.before(-2).elements();
+  Attended result{out.defined() ? out : empty_heads_like(in.query, in.value.shape[-1]),
+                  empty(in.query.shape.before(-1) + Shape{2}, in.query.dtype)};
+  const AttentionInputs all = broadcast_over_heads(in);
+  parallel_pieces(heads, heads_per_task(in, heads), [&](Index first, Index end) {
+    with_float_type(in.query.dtype, [&]<class T>() { attend_heads<T>(all, result, {}, {}, {}, first, end); });
+  });
+  return result;
+}
+
+AttentionGradients attention_backward(const AttentionInputs& in, const Attended& forward, const Array& grad,
+                                      Array bias_total) {
+  return differentiate(in, forward, grad, std::move(bias_total), {});
+}
+
+AttentionGradients attention_second(const AttentionInputs& in, const Array& softmax, const Array& grad,
+                                    const AttentionGradients& of, Array bias_total, const Array& d_grad) {
+  return differentiate(in, {{}, softmax}, grad, std::move(bias_total),
+                       {{of.query, of.key, of.value, per_logit(of.bias, in)}, d_grad});
 }
 
 }  // namespace pairgrad::kernels

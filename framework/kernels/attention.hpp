@@ -33,4 +33,9 @@ Attended attention(const AttentionInputs& in, const Array& out);
 AttentionGradients attention_backward(const AttentionInputs& in, const Attended& forward, const Array& grad,
                                       Array bias_total);
 
+/// Differentiates `attention_backward`, given the cotangents `of` its gradients; that of the bias may be omitted.
+/// Returns the inputs' gradients in the same way, and writes that of `grad` to `d_grad`.
+AttentionGradients attention_second(const AttentionInputs& in, const Array& softmax, const Array& grad,
+                                    const AttentionGradients& of, Array bias_total, const Array& d_grad);
+
 }  // namespace pairgrad::kernels

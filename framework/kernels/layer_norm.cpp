@@ -87,4 +87,22 @@ LayerNormGradients layer_norm_backward(const Array& grad, const Array& x, const 
   return {sum_to(d_scale, {c}), sum_to(d_offset, {c})};
 }
 
+std::array<Array, 3> layer_norm_second(const Array& h, const Array& grad, const Array& x, const Array& scale,
+                                       const Array& moments) {
+  const Index c = x.shape[-1];
+  const Index rows = x.size() / c;
+  const Index piece = std::max<Index>(16, rows_per_task(rows, c));
+  const Array d_grad = empty(x.shape, x.dtype);
+  const Array d_x = empty(x.shape, x.dtype);
+  const Array d_scale = zeros({divide_up(rows, piece), c}, x.dtype);
+  with_float_type(x.dtype, [&]<class T>() {
+    parallel_pieces(rows, piece, [&](Index first, Index end) {
+      const auto of = [&](const Array& all) { return all.data<T>() + first * c; };
+      routines<T>().normalize_second(of(h), of(grad), of(x), scale.data<T>(), moments.data<Moments<T>>() + first,
+                                     end - first, c, of(d_grad), of(d_x), d_scale.data<T>() + first / piece * c);
+    });
+  });
+  return {d_grad, d_x, sum_to(d_scale, {c})};
+}
+
 }  // namespace pairgrad::kernels

@@ -17,4 +17,8 @@ Array layer_norm(const Array& x, const Array& scale, const Array& offset, double
 LayerNormGradients layer_norm_backward(const Array& grad, const Array& x, const Array& scale, const Array& moments,
                                        const Array& start, const Array& d_x);
 
+/// Differentiates that gradient of `x`, given its cotangent `h`: the gradients of `grad`, `x` and `scale`.
+std::array<Array, 3> layer_norm_second(const Array& h, const Array& grad, const Array& x, const Array& scale,
+                                       const Array& moments);
+
 }  // namespace pairgrad::kernels

@@ -31,21 +31,26 @@ enum class Formula {
   sqrt_gradient,
   tanh,
   tanh_gradient,
+  tanh_second,
   square,
   square_gradient,
   abs,
   abs_gradient,
   sigmoid,
   sigmoid_gradient,
+  sigmoid_second,
   relu,
   relu_gradient,
   silu,
   silu_gradient,
+  silu_second,
   normal_distribution,
   gelu,
   gelu_gradient,
+  gelu_second,
   softplus,
   softplus_gradient,
+  softplus_second,
   surprise,
   surprise_gradient,
 };
@@ -63,6 +68,8 @@ template <class T>
 struct Head {
   Matrix<T> query, key, value, bias, mask, dropout, out, softmax;
   Matrix<T> d_out{}, d_query{}, d_key{}, d_value{}, d_bias{};
+  // For the second derivative: the cotangents of the four gradients, and the gradient of `d_out`.
+  Matrix<T> of_query{}, of_key{}, of_value{}, of_bias{}, d_d_out{};
 };
 
 template <class T>
@@ -82,6 +89,9 @@ struct Routines {
   /// Adds onto `d_scale` and `d_offset`, and adds `start` to `d_x` unless it is null. `d_x` may be `start` or `grad`.
   void (*normalize_backward)(const T* grad, const T* x, const T* scale, const Moments<T>* moments, Index rows, Index c,
                              const T* start, T* d_x, T* d_scale, T* d_offset);
+  /// Differentiates `normalize_backward`'s d_x, given its cotangent `h`. Adds onto `d_scale`.
+  void (*normalize_second)(const T* h, const T* grad, const T* x, const T* scale, const Moments<T>* moments, Index rows,
+                           Index c, T* d_grad, T* d_x, T* d_scale);
   void (*softmax)(const T* x, Index rows, Index count, bool take_log, T* out);
   void (*softmax_backward)(const T* grad, const T* y, Index rows, Index count, bool take_log, T* out);
   /// in [count, inner] -> out [inner]
@@ -93,6 +103,7 @@ struct Routines {
   Index (*attention_scratch)(const Head<T>& head);
   void (*attend)(const Head<T>& head, T* scratch);
   void (*attend_backward)(const Head<T>& head, T* scratch);
+  void (*attend_second)(const Head<T>& head, T* scratch);
 };
 
 struct InstructionSet {

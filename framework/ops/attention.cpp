@@ -4,8 +4,10 @@
 
 #include "../kernels/attention.hpp"
 #include "arithmetic.hpp"
+#include "call_log.hpp"
 #include "definition.hpp"
 #include "einsum.hpp"
+#include "joining.hpp"
 #include "masks.hpp"
 #include "reductions.hpp"
 #include "shapes.hpp"
@@ -15,6 +17,9 @@ namespace pairgrad {
 namespace {
 
 using kernels::Array;
+
+constexpr const char* no_gradient_for_dropout =
+    "attention: the dropout factors get no gradient; pass them through stop_gradient";
 
 Array with_dense_rows(const Tensor& x) {
   if (!x.defined()) return {};
@@ -43,20 +48,29 @@ kernels::AttentionInputs inputs_of(const Call& call) {
   return {input(0), input(1), input(2), input(3), input(4), input(5)};
 }
 
+void add_all(kernels::AttentionGradients gradients, InputGradients& inputs) {
+  inputs.add(0, std::move(gradients.query));
+  inputs.add(1, std::move(gradients.key));
+  inputs.add(2, std::move(gradients.value));
+  inputs.add(3, std::move(gradients.bias));
+}
+
 Array attend(Call& call) {
   kernels::Attended attended = kernels::attention(inputs_of(call), call.into);
   call.saved = std::move(attended.softmax);
   return attended.out;
 }
 
+using FourGradients = std::array<Tensor, 4>;  // Of the query, the key, the value and the bias
+
 // The kernel never holds the weights, so the rule computes them again. The planner then keeps them to its tiles.
-void attention_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
-  const Tensor &key = call.inputs[1], &value = call.inputs[2];
-  const Tensor &bias = call.inputs[3], &mask = call.inputs[4], &dropout = call.inputs[5];
+// `in` is the operation's inputs.
+FourGradients gradients_of(std::span<const Tensor> in, const Tensor& g, bool with_bias) {
+  const Tensor &key = in[1], &value = in[2], &bias = in[3], &mask = in[4], &dropout = in[5];
   const auto dropped = [&](const Tensor& x) { return dropout.defined() ? x * dropout : x; };
   constexpr double left_out = -std::numeric_limits<double>::infinity();
   const double scale = 1 / std::sqrt(std::max<Index>(1, key.shape()[-1]));
-  const Tensor query = call.inputs[0] * scale;
+  const Tensor query = in[0] * scale;
 
   Tensor logits = einsum("...qd,...kd->...qk", query, key);
   if (bias.defined()) logits += bias;
@@ -64,24 +78,81 @@ void attention_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
   // A query that sees no key attends evenly, whatever its logits are.
   const Tensor is_blind = max(detail::constant(logits), -1, true) == left_out;
   const Tensor weights = softmax(where(is_blind, 0, logits));
-  if (inputs.wanted(2)) inputs.add(2, einsum("...qk,...qe->...ke", dropped(weights), g));
+  const Tensor d_weights = dropped(einsum("...qe,...ke->...qk", where(is_blind, 0, g), value));
+  const Tensor d_logits = weights * (d_weights - sum(weights * d_weights, -1, true));
+  return {einsum("...qk,...kd->...qd", d_logits, key) * scale, einsum("...qk,...qd->...kd", d_logits, query),
+          einsum("...qk,...qe->...ke", dropped(weights), g), with_bias ? sum_to(d_logits, bias.shape()) : Tensor{}};
+}
 
-  const Tensor g_seeing = where(is_blind, 0, g);
-  const Tensor d_weights = dropped(einsum("...qe,...ke->...qk", g_seeing, value));
-  const Tensor d_logits = weights * (d_weights - sum(g_seeing * call.result, -1, true));
-  if (inputs.wanted(0)) inputs.add(0, einsum("...qk,...kd->...qd", d_logits, key) * scale);
-  if (inputs.wanted(1)) inputs.add(1, einsum("...qk,...qd->...kd", d_logits, query));
-  if (inputs.wanted(3)) inputs.add(3, sum_to(d_logits, inputs.shape(3)));
-  if (inputs.wanted(5)) inputs.add(5, sum_to(weights * einsum("...qe,...ke->...qk", g, value), inputs.shape(5)));
+// An operation has one result, so the four gradients lie end to end in one vector. The heads lie as the inputs' usually
+// do.
+Tensor heads_swapped(const Tensor& x) { return x.rank() > 2 ? transpose(x, -3, -2) : x; }
+
+Tensor packed(const FourGradients& parts) {
+  std::vector<Tensor> flat;
+  for (std::size_t i = 0; i < parts.size() && parts[i].defined(); ++i) {
+    flat.push_back(reshape(i < 3 ? heads_swapped(parts[i]) : parts[i], {parts[i].size()}));
+  }
+  return concatenate(flat);
+}
+
+FourGradients unpacked(const Tensor& all, std::span<const Tensor> in, bool with_bias) {
+  FourGradients parts;
+  for (Index i = 0, start = 0; i < (with_bias ? 4 : 3); start += in[i++].size()) {
+    Shape shape = in[i].shape();
+    if (i < 3 && shape.rank() > 2) std::swap(shape[-3], shape[-2]);
+    const Tensor part = reshape(slice(all, 0, start, start + in[i].size()), shape);
+    parts[i] = i < 3 ? heads_swapped(part) : part;
+  }
+  return parts;
+}
+
+// `gradients_of` as one operation, whose kernels never hold the weights either. It speeds up a loss on a gradient.
+FourGradients fused_gradients_of(std::span<const Tensor> in, const Tensor& g, bool with_bias) {
+  const auto forward = [with_bias](Call& call) {
+    const kernels::AttentionInputs given = inputs_of(call);
+    const kernels::Attended attended = kernels::attention(given, {});
+    call.saved = attended.softmax;
+    const auto [query, key, value, bias] =
+        kernels::attention_backward(given, attended, with_dense_rows(call.inputs[6]),
+                                    with_bias ? kernels::zeros(call[3].shape, call[3].dtype) : Array{});
+    return packed({query, key, value, bias});
+  };
+  const auto formula = [with_bias](std::span<const Tensor> x) { return packed(gradients_of(x, x[6], with_bias)); };
+  const auto fused = [with_bias](const Array& h, const Call& call, InputGradients& inputs) {
+    const FourGradients of = unpacked(kernels::contiguous(h), call.inputs, with_bias);
+    Array d_g = kernels::empty(call[6].shape, h.dtype);
+    add_all(kernels::attention_second(inputs_of(call), call.saved, with_dense_rows(call.inputs[6]),
+                                      {of[0], of[1], of[2], of[3].array_if_defined()}, inputs.take_writable(3), d_g),
+            inputs);
+    inputs.add(6, std::move(d_g));
+  };
+  return unpacked(dispatch({.name = "attention'",
+                            .shape = {in[0].size() + in[1].size() + in[2].size() + (with_bias ? in[3].size() : 0)},
+                            .dtype = g.dtype(),
+                            .forward = forward,
+                            .rule = detail::rule_of(formula),
+                            .fused = fused,
+                            .reads = reads::all_inputs},
+                           {in[0], in[1], in[2], in[3], in[4], in[5], g}),
+                  in, with_bias);
+}
+
+void attention_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
+  require(!inputs.wanted(5), no_gradient_for_dropout);
+  // The fused form runs whole, so it is not for a bias, a mask or dropout with a value for nearly every logit.
+  const auto is_large = [&](const Tensor& x) {
+    return x.defined() && x.size() > call.inputs[0].size() + call.inputs[1].size();
+  };
+  const bool fuses = std::none_of(call.inputs.begin() + 3, call.inputs.end(), is_large);
+  const FourGradients gradients = (fuses ? fused_gradients_of : gradients_of)(call.inputs, g, inputs.wanted(3));
+  for (std::size_t i = 0; i < gradients.size(); ++i) inputs.add(i, gradients[i]);
 }
 
 void attend_backward(const Array& grad, const Call& call, InputGradients& inputs) {
-  auto gradients = kernels::attention_backward(inputs_of(call), {with_dense_rows(call.result), call.saved},
-                                               with_dense_rows(grad), inputs.take_writable(3));
-  inputs.add(0, std::move(gradients.query));
-  inputs.add(1, std::move(gradients.key));
-  inputs.add(2, std::move(gradients.value));
-  inputs.add(3, std::move(gradients.bias));
+  add_all(kernels::attention_backward(inputs_of(call), {with_dense_rows(call.result), call.saved},
+                                      with_dense_rows(grad), inputs.take_writable(3)),
+          inputs);
 }
 
 }  // namespace
@@ -94,8 +165,7 @@ Tensor attention(Tensor query, Tensor key, Tensor value, const AttentionOptions&
           query.shape(), key.shape(), value.shape());
   require(!options.bias.defined() || is_float(options.bias.dtype()),
           "attention: the bias is not a float tensor; give a mask as .mask or .key_mask");
-  require(!is_tracked(options.dropout),
-          "attention: the dropout factors get no gradient; pass them through stop_gradient");
+  require(!is_tracked(options.dropout), no_gradient_for_dropout);
   Shape leading;
   for (const Tensor* x : {&query, &key, &value})
     leading = broadcast_shapes("attention", leading, x->shape().before(-2));

@@ -4,6 +4,7 @@
 
 #include "../kernels/on_xtensor.hpp"
 #include "arithmetic.hpp"
+#include "call_log.hpp"
 #include "definition.hpp"
 #include "masks.hpp"
 
@@ -20,17 +21,37 @@ struct Unary {
   Formula forward{};
   Array (*plain_forward)(const Array& x) = nullptr;  // In its place, for one that has no vector kernel
   Tensor (*rule)(T g, T x, T y);
-  std::optional<Formula> fused{};  // The rule in one pass, from `g` and the one tensor that it reads
+  std::optional<Formula> fused{};   // The rule in one pass, from `g` and the one tensor that it reads
+  std::optional<Formula> second{};  // Likewise that rule's own derivative, for the activations that models are full of
   Reads reads = reads::inputs(0);
 };
+
+// `f.rule` as one operation in place of several, which speeds up a loss on a gradient. `read` is x or y.
+Tensor fused_rule(const Unary& f, T g, T read) {
+  const auto fused = [first = *f.fused, second = *f.second](Array h, const Call& call, InputGradients& inputs) {
+    if (inputs.wanted(1)) inputs.add(1, kernels::map(second, h, call[0], call[1]));
+    if (inputs.wanted(0)) inputs.add(0, kernels::map_over(first, std::move(h), call[1]));
+  };
+  return dispatch(
+      {.name = std::string(f.name) + "'",
+       .shape = g.shape(),
+       .dtype = g.dtype(),
+       .forward = [first = *f.fused](Call& call) { return detail::map_result(call, first, call[0], call[1]); },
+       .rule = detail::rule_of([rule = f.rule](std::span<const Tensor> x) { return rule(x[0], x[1], x[1]); }),
+       .fused = fused,
+       .reads = reads::all_inputs,
+       .tiling = {element_wise}},
+      {g, read});
+}
 
 Tensor unary(const Tensor& input, const Unary& f) {
   const Tensor x = detail::as_float(input);
   const auto forward = [formula = f.forward, plain = f.plain_forward](Call& call) {
     return plain ? plain(call[0]) : detail::map_result(call, formula, call[0]);
   };
-  const auto rule = [rule = f.rule](T g, const Call& call, InputGradients& inputs) {
-    inputs.add(0, rule(g, call.inputs[0], call.result));
+  const auto rule = [f](T g, const Call& call, InputGradients& inputs) {
+    const Tensor& y = call.result;
+    inputs.add(0, f.second ? fused_rule(f, g, f.reads.result ? y : call.inputs[0]) : f.rule(g, call.inputs[0], y));
   };
   const auto fused = [formula = f.fused, reads_y = f.reads.result](Array g, const Call& call, InputGradients& inputs) {
     inputs.add(0, kernels::map_over(*formula, std::move(g), reads_y ? call.result : call.inputs[0]));
@@ -63,6 +84,7 @@ Tensor sigmoid(const Tensor& x) {
                    .forward = Formula::sigmoid,
                    .rule = [](T g, T, T y) { return g * y * (1 - y); },
                    .fused = Formula::sigmoid_gradient,
+                   .second = Formula::sigmoid_second,
                    .reads = reads::result});
 }
 
@@ -92,6 +114,7 @@ Tensor tanh(const Tensor& x) {
                    .forward = Formula::tanh,
                    .rule = [](T g, T, T y) { return g * (1 - square(y)); },
                    .fused = Formula::tanh_gradient,
+                   .second = Formula::tanh_second,
                    .reads = reads::result});
 }
 
@@ -143,21 +166,27 @@ Tensor silu(const Tensor& x) {
     const Tensor s = sigmoid(x);
     return g * s * (1 + x * (1 - s));
   };
-  return unary(x, {.name = "silu", .forward = Formula::silu, .rule = rule, .fused = Formula::silu_gradient});
+  return unary(x, {.name = "silu",
+                   .forward = Formula::silu,
+                   .rule = rule,
+                   .fused = Formula::silu_gradient,
+                   .second = Formula::silu_second});
 }
 
 Tensor gelu(const Tensor& x) {
   return unary(x, {.name = "gelu",
                    .forward = Formula::gelu,
                    .rule = [](T g, T x, T) { return g * (normal_distribution(x) + x * normal_density(x)); },
-                   .fused = Formula::gelu_gradient});
+                   .fused = Formula::gelu_gradient,
+                   .second = Formula::gelu_second});
 }
 
 Tensor softplus(const Tensor& x) {
   return unary(x, {.name = "softplus",
                    .forward = Formula::softplus,
                    .rule = [](T g, T x, T) { return g * sigmoid(x); },
-                   .fused = Formula::softplus_gradient});
+                   .fused = Formula::softplus_gradient,
+                   .second = Formula::softplus_second});
 }
 
 Tensor gated(Tensor value, Tensor logits, const Tensor& mask) {

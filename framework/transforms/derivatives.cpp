@@ -3,7 +3,7 @@
 #include "../autodiff/observer.hpp"
 #include "../autodiff/scheduler.hpp"
 #include "../ops.hpp"
-#include "call_log.hpp"
+#include "../ops/call_log.hpp"
 
 namespace pairgrad::detail {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "../autodiff/recording.hpp"
 #include "../autodiff/scheduler.hpp"
+#include "../ops/call_log.hpp"
 #include "../runtime/threads.hpp"
-#include "call_log.hpp"
 
 namespace pairgrad {
 namespace {

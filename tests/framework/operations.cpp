@@ -111,6 +111,14 @@ TEST_CASE("every operation's fused gradient agrees with its rule, in both float 
           CHECK(deviation(plain[i], fused[i]) <= tolerance_for(dtype));
           CHECK(plain[i].dtype() == dtype);
         }
+        // Some rules have a kernel of their own. jvp differentiates those by their formulas, and so checks these too.
+        const Tensors x = converted(inputs, dtype, layout);
+        const pg::Tape tape;
+        const Tensor slope = pg::jvp(operation.run, x, x).second;
+        pg::Rng rng(2);
+        Tensor expected = pg::zeros({});
+        for (std::size_t i = 0; i < fused.size(); ++i) expected += pg::sum(fused[i] * x[i]);
+        CHECK(deviation(pg::sum(slope * pg::randn(slope.shape(), rng)), expected) <= 10 * tolerance_for(dtype));
       }
     }
   });

@@ -74,12 +74,52 @@ class Workspace {
       multiply_padded(d_scores.some_columns(0, keys_), key_rows_, head_.d_query.some_rows(first, rows), {});
       first += block_;
     } while (first < head_.query.rows);
+    write_out_gradients();
+  }
+
+  // Differentiates `backward`. With weights P = softmax(S), that makes dP = d_out Vᵀ and dS = P (dP - sum(P dP)), and
+  // from dS the gradients of Q, K and the bias. So their cotangents all reach dS as one matrix W, the tangents.
+  [[gnu::flatten]] void second() const {
+    prepare_keys();
+    copy(head_.value, values_);
+    copy(head_.value.transposed(), values_t_);
+    scale_rows(head_.of_key, of_key_rows_, [&](Index /*row*/) { return scale_; });
+    copy(of_key_rows_.transposed(), of_keys_t_);
+    copy(head_.of_value, of_values_);
+    copy(head_.of_value.transposed(), of_values_t_);
+    Index first = 0;
+    do {
+      const Index rows = std::min(block_, head_.query.rows - first);
+      const auto own = [&](const M& x) { return x.some_rows(first, rows); };
+      const auto block = [&](const M& x) { return padded(x).some_rows(0, rows); };
+      const auto unpadded = [&](const M& x) { return x.some_rows(0, rows); };
+      const auto so_far = [&](const M& x) { return first == 0 ? M{} : padded(x); };
+      find_logits(first, rows);
+      multiply_padded(own(head_.d_out), padded(values_t_), block(d_scores_), {});
+      multiply_padded(own(head_.d_out), padded(of_values_t_), block(extra_), {});
+      multiply_padded(own(head_.of_query), padded(keys_t_), head_.of_bias.data ? unpadded(tangents_) : block(tangents_),
+                      own(head_.of_bias));
+      multiply_padded(own(head_.query), padded(of_keys_t_), block(tangents_), block(tangents_));
+      for (Index i = 0; i < rows; ++i) weigh_second(i, first + i);
+      multiply_padded(unpadded(tangents_), values_, block(mixed_), {});
+      multiply_padded(unpadded(scores_), of_values_, own(head_.d_d_out), unpadded(mixed_));
+      multiply_padded(own(head_.d_out).transposed(), block(tangents_), padded(d_values_t_), so_far(d_values_t_));
+      multiply_padded(unpadded(extra_), key_rows_, block(d_queries_), {});
+      multiply_padded(unpadded(d_scores_), of_key_rows_, own(head_.d_query), unpadded(d_queries_));
+      multiply_padded(own(head_.query).transposed(), block(extra_), padded(d_keys_t_), so_far(d_keys_t_));
+      multiply_padded(own(head_.of_query).transposed(), block(d_scores_), padded(d_keys_t_), padded(d_keys_t_));
+      first += block_;
+    } while (first < head_.query.rows);
+    write_out_gradients();
+  }
+
+ private:
+  void write_out_gradients() const {
     scale_rows(d_keys_t_, d_keys_t_, [&](Index /*row*/) { return scale_; });
     copy(d_keys_t_.transposed(), head_.d_key);
     copy(d_values_t_.transposed(), head_.d_value);
   }
 
- private:
   static M padded(M x) {
     x.columns = divide_up(x.columns, lanes<T>) * lanes<T>;
     return x;
@@ -93,6 +133,7 @@ class Workspace {
     return x;
   }
   M take_for_backward(Index rows, Index columns) { return take(head_.d_out.data ? rows : 0, columns); }
+  M take_for_second(Index rows, Index columns) { return take(head_.d_d_out.data ? rows : 0, columns); }
 
   template <class Factor>
   static void scale_rows(const M from, const M to, const Factor& factor_of) {
@@ -214,6 +255,54 @@ class Workspace {
     }
   }
 
+  // For one query, turns S into P, dP into dS, W into the tangent of P, and d_out of_valueᵀ into the gradient of S.
+  // Dropout's factors go with each P that multiplies a value.
+  void weigh_second(Index i, Index query) const {
+    T *weights = scores_.row(i), *d_weights = d_scores_.row(i), *tangents = tangents_.row(i), *extra = extra_.row(i);
+    const T top = head_.softmax.row(query)[0];
+    const V inverse(head_.softmax.row(query)[1]);
+    const bool is_blind = top == -infinity<T>;
+    const T* ceilings = ceilings_of(i);
+    if (head_.dropout.data) {
+      for (T* row : {d_weights, extra}) drop(row, query);
+    }
+    V means[4] = {V(0), V(0), V(0), V(0)};  // Of dP, W, and W dP + extra, weighed by P
+    for_each_group<T>(is_blind ? 0 : keys_, [&](Index start, auto /*part*/, auto count) {
+      V p[count];
+      unrolled<count>([&](auto k) {
+        const Index j = start + k * lanes<T>;
+        p[k] = capped(whole.load(weights + j), whole.load(ceilings + j)) - V(top);
+      });
+      exp_each<count, range_of_weights>(p);
+      unrolled<count>([&](auto k) {
+        const Index j = start + k * lanes<T>;
+        const auto kept = [&](const T* row) { return zero_where(p[k] == V(0), whole.load(row + j)); };
+        const V weight = p[k] * inverse;
+        whole.store(weights + j, weight);
+        means[0] = xsimd::fma(weight, kept(d_weights), means[0]);
+        means[1] = xsimd::fma(weight, kept(tangents), means[1]);
+        means[2] = xsimd::fma(weight, xsimd::fma(kept(tangents), kept(d_weights), kept(extra)), means[2]);
+      });
+    });
+    sum_each<4>(means, [](V sums) { return sums; });
+    T* d_bias = head_.d_bias.data ? head_.d_bias.row(query) : nullptr;
+    for_each_vector<T>(keys_, [&](Index j, auto part) {
+      const V weight = is_blind ? V(0) : whole.load(weights + j);
+      const auto weighed = [&](V x) { return zero_where(weight == V(0), weight * x); };
+      const V centred = whole.load(d_weights + j) - means[0];
+      const V tangent = whole.load(tangents + j) - means[1];
+      const V d_logit = weighed(centred * tangent + whole.load(extra + j) - (means[2] - means[0] * means[1]));
+      whole.store(d_weights + j, weighed(centred));
+      whole.store(tangents + j, weighed(tangent));
+      whole.store(extra + j, d_logit);
+      if (is_blind) whole.store(weights + j, inverse);
+      if (d_bias) part.store(d_bias + j, part.load(d_bias + j) + d_logit);
+    });
+    if (head_.dropout.data) {
+      for (T* row : {weights, tangents}) drop(row, query);
+    }
+  }
+
   static constexpr Index most_queries = 72;
 
   const Head<T> head_;
@@ -225,7 +314,7 @@ class Workspace {
   const T scale_ = 1 / std::sqrt(static_cast<T>(std::max<Index>(1, head_.key.columns)));
   const M key_rows_ = take(keys_, head_.key.columns);
   const M keys_t_ = take(head_.key.columns, keys_);
-  const M values_ = take(head_.d_out.data ? 0 : keys_, head_.value.columns);
+  const M values_ = take(head_.d_out.data && !head_.d_d_out.data ? 0 : keys_, head_.value.columns);
   const M scores_ = take(block_, keys_);
   const M ceilings_ = take(masks_vary_ ? block_ : 1, keys_);
   const M mixed_ = take(block_, head_.value.columns);
@@ -233,6 +322,13 @@ class Workspace {
   const M d_keys_t_ = take_for_backward(head_.key.columns, keys_);
   const M d_values_t_ = take_for_backward(head_.value.columns, keys_);
   const M d_scores_ = take_for_backward(block_, keys_);
+  const M of_key_rows_ = take_for_second(keys_, head_.key.columns);
+  const M of_keys_t_ = take_for_second(head_.key.columns, keys_);
+  const M of_values_ = take_for_second(keys_, head_.value.columns);
+  const M of_values_t_ = take_for_second(head_.value.columns, keys_);
+  const M tangents_ = take_for_second(block_, keys_);
+  const M extra_ = take_for_second(block_, keys_);
+  const M d_queries_ = take_for_second(block_, head_.key.columns);
 };
 
 }  // namespace
@@ -242,6 +338,7 @@ void add_attention(InstructionSet& set) {
     routines.attention_scratch = [](const Head<T>& head) { return Workspace<T>(head, nullptr).size(); };
     routines.attend = [](const Head<T>& head, T* scratch) { Workspace<T>(head, scratch).forward(); };
     routines.attend_backward = [](const Head<T>& head, T* scratch) { Workspace<T>(head, scratch).backward(); };
+    routines.attend_second = [](const Head<T>& head, T* scratch) { Workspace<T>(head, scratch).second(); };
   });
 }
 

@@ -99,7 +99,8 @@ void apply_to_any_type(Formula formula, const Block& block) {
   // clang-format on
 }
 
-// `g` is the gradient of the result `y`.
+// `g` is the gradient of the result `y`. A `_second` formula differentiates the `_gradient` before it by x or y,
+// given the cotangent `h`.
 template <class T>
 void apply_to_floats(Formula formula, const Block& block) {
   using V = Vec<T>;
@@ -124,23 +125,34 @@ void apply_to_floats(Formula formula, const Block& block) {
     case Formula::sqrt_gradient: return is([](V g, V y) { return g / (y + y); });
     case Formula::tanh: return is([](V x) { return hyperbolic_tangent(x); });
     case Formula::tanh_gradient: return is([](V g, V y) { return g * (V(1) - y * y); });
+    case Formula::tanh_second: return is([](V h, V g, V y) { return V(-2) * h * g * y; });
     case Formula::square: return is([](V x) { return x * x; });
     case Formula::square_gradient: return is([](V g, V x) { return g * (x + x); });
     case Formula::abs: return is([](V x) { return xsimd::abs(x); });
     case Formula::abs_gradient: return is([](V g, V x) { return choose(x > V(0), g, choose(x < V(0), -g, V(0))); });
     case Formula::sigmoid: return is.with_decay([](V x, V e) { return logistic(x, e); });
     case Formula::sigmoid_gradient: return is([](V g, V y) { return g * y * (V(1) - y); });
+    case Formula::sigmoid_second: return is([](V h, V g, V y) { return h * g * (V(1) - y - y); });
     case Formula::relu: return is([](V x) { return zero_where(x <= V(0), x); });
     case Formula::relu_gradient: return is([](V g, V y) { return zero_where(y <= V(0), g); });
     case Formula::silu: return is.with_decay([](V x, V e) { return x * logistic(x, e); });
     case Formula::silu_gradient:
       return is.with_decay([](V g, V x, V e) { return g * logistic(x, e) * (V(1) + x * (V(1) - logistic(x, e))); });
+    case Formula::silu_second:
+      return is.with_decay([](V h, V g, V x, V e) {
+        const V s = logistic(x, e);
+        return h * g * s * (V(1) - s) * (V(2) + x * (V(1) - s - s));
+      });
     case Formula::normal_distribution: return is([](V x) { return normal_distribution(x); });
     case Formula::gelu: return is([](V x) { return x * normal_distribution(x); });
     case Formula::gelu_gradient:
       return is([](V g, V x) { return g * (normal_distribution(x) + x * normal_density(x)); });
+    case Formula::gelu_second:
+      return is([](V h, V g, V x) { return h * g * (V(2) * normal_density(x) - x * (x * normal_density(x))); });
     case Formula::softplus: return is([](V x) { return soft_positive_part(x); });
     case Formula::softplus_gradient: return is.with_decay([](V g, V x, V e) { return g * logistic(x, e); });
+    case Formula::softplus_second:
+      return is.with_decay([](V h, V g, V /*x*/, V e) { return h * g * e / ((V(1) + e) * (V(1) + e)); });
     case Formula::surprise:
       return is([](V log_p, V number, V label) { return choose(number == label, -log_p, V(0)); });
     case Formula::surprise_gradient:

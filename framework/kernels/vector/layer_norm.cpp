@@ -97,12 +97,50 @@ template <class T>
   for (; i < rows; ++i) from(i, std::integral_constant<int, 1>{});
 }
 
+// With u the normalised row and r its inverse deviation, the gradient of x is N(p), where p = grad * scale and
+// N(v) = r (v - mean(v) - u mean(v u)). N is symmetric, so p gets N(h), and x gets what N owes to u and r.
+template <class T>
+[[gnu::flatten]] void normalize_second(const T* h, const T* grad, const T* x, const T* scale, const Moments<T>* moments,
+                                       Index rows, Index c, T* d_grad, T* d_x, T* d_scale) {
+  using V = Vec<T>;
+  const V share(T(1) / static_cast<T>(c));
+  for (Index i = 0, at = 0; i < rows; ++i, at += c) {
+    const V r(c > 1 && moments[i].inverse_deviation > 0 ? moments[i].inverse_deviation : T(0));
+    const auto unit = [&](Index j, auto part) {
+      return part.pad((part.load(x + at + j) - V(x[at]) - V(moments[i].mean)) * r, 0);
+    };
+    V means[4] = {V(0), V(0), V(0), V(0)};  // Of h, p, h u and p u
+    V of_hp(0);
+    for_each_vector<T>(c, [&](Index j, auto part) {
+      const V own = part.load(h + at + j);
+      const V p = part.load(grad + at + j) * part.load(scale + j);
+      means[0] += own;
+      means[1] += p;
+      means[2] = xsimd::fma(own, unit(j, part), means[2]);
+      means[3] = xsimd::fma(p, unit(j, part), means[3]);
+      of_hp = xsimd::fma(own, p, of_hp);
+    });
+    sum_each<4>(means, [&](V sums) { return sums * share; });
+    const V along_unit = r * (sum_of_lanes(of_hp) * share - means[0] * means[1] - means[2] * means[3]);
+    for_each_vector<T>(c, [&](Index j, auto part) {
+      const V u = unit(j, part);
+      const V g = part.load(grad + at + j);
+      const V n_h = r * (part.load(h + at + j) - means[0] - u * means[2]);
+      const V n_p = r * (g * part.load(scale + j) - means[1] - u * means[3]);
+      part.store(d_scale + j, xsimd::fma(n_h, g, part.load(d_scale + j)));
+      part.store(d_grad + at + j, n_h * part.load(scale + j));
+      part.store(d_x + at + j, -r * (along_unit * u + means[3] * n_h + means[2] * n_p));
+    });
+  }
+}
+
 }  // namespace
 
 void add_layer_norm(InstructionSet& set) {
   for_both_types(set, []<class T>(Routines<T>& routines) {
     routines.normalize = normalize<T>;
     routines.normalize_backward = normalize_backward<T>;
+    routines.normalize_second = normalize_second<T>;
   });
 }
 

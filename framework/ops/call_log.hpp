@@ -2,10 +2,13 @@
 
 #include <map>
 
+#include "../autodiff/operation.hpp"
 #include "../autodiff/recording.hpp"
-#include "tensor_list.hpp"
 
 namespace pairgrad::detail {
+
+/// A function of tensors, with its arguments and its results in lists.
+using ListFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
 /// The calls that a function made on the way from its arguments to its results, kept so that their rules can be applied
 /// as ordinary operations. A tape or another log that is open then sees those operations as it sees any others, which
@@ -36,6 +39,10 @@ class CallLog {
   std::vector<GradientSum> sums_;
   std::map<std::weak_ptr<Value>, Index, std::owner_less<>> slots_;
 };
+
+/// The gradient rule of an operation whose kernel computes the same as `formula`, got by differentiating that formula.
+/// The operation must read all of its inputs.
+Operation::Rule rule_of(std::function<Tensor(std::span<const Tensor> inputs)> formula);
 
 /// Throws unless every path from a function's arguments to its results was seen.
 void require_unbroken_path(bool is_unbroken);

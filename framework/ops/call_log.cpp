@@ -1,8 +1,9 @@
 #include "call_log.hpp"
 
 #include "../autodiff/observer.hpp"
-#include "../ops.hpp"
-#include "../ops/definition.hpp"
+#include "arithmetic.hpp"
+#include "creation.hpp"
+#include "definition.hpp"
 
 namespace pairgrad::detail {
 namespace {
@@ -156,6 +157,25 @@ std::vector<Tensor> CallLog::pull_back(std::span<const Tensor> cotangents) const
   require_unbroken_path(
       std::none_of(sums.begin(), sums.end(), [](const GradientSum& sum) { return sum.total.defined(); }));
   return gradients;
+}
+
+Operation::Rule rule_of(std::function<Tensor(std::span<const Tensor>)> formula) {
+  return [formula = std::move(formula)](const Tensor& g, const Call& call, InputGradients& inputs) {
+    std::vector<std::size_t> wanted;
+    std::vector<Tensor> arguments;
+    for (std::size_t i = 0; i < call.inputs.size(); ++i) {
+      if (!inputs.wanted(i)) continue;
+      wanted.push_back(i);
+      arguments.push_back(call.inputs[i]);
+    }
+    const auto of_wanted = [&](const std::vector<Tensor>& variables) {
+      std::vector<Tensor> all(call.inputs.begin(), call.inputs.end());
+      for (std::size_t k = 0; k < wanted.size(); ++k) all[wanted[k]] = variables[k];
+      return std::vector{formula(all)};
+    };
+    const std::vector<Tensor> gradients = CallLog(of_wanted, arguments).pull_back({&g, 1});
+    for (std::size_t k = 0; k < wanted.size(); ++k) inputs.add(wanted[k], gradients[k]);
+  };
 }
 
 void require_unbroken_path(bool is_unbroken) {
