@@ -5,6 +5,27 @@
 
 namespace pg = pairgrad;
 
+// Each row over its root mean square, times a scale for each channel: x [..., C] and scale [C] -> [..., C]
+pg::Tensor row_norm(const pg::Tensor& input, const pg::Tensor& scale) {
+  static const auto root = [](const pg::Tensor& x) { return pg::sqrt(pg::mean(pg::square(x), -1, true) + 1e-6); };
+  const auto forward = [](const pg::Call& call) { return call.inputs[0] / root(call.inputs[0]) * call.inputs[1]; };
+  const auto rule = [](const pg::Tensor& grad, const pg::Call& call, pg::InputGradients& inputs) {
+    const pg::Tensor size = root(call.inputs[0]);
+    const pg::Tensor unit = call.inputs[0] / size;
+    const pg::Tensor scaled = grad * call.inputs[1];
+    if (inputs.wanted(0)) inputs.add(0, (scaled - unit * pg::mean(scaled * unit, -1, true)) / size);
+    if (inputs.wanted(1)) inputs.add(1, pg::sum_to(grad * unit, inputs.shape(1)));
+  };
+  return pg::operate({.name = "row_norm",
+                      .shape = input.shape(),
+                      .dtype = input.dtype(),
+                      .forward = forward,
+                      .rule = rule,
+                      .reads = pg::reads::inputs(0, 1),
+                      .tiling = {.axes = "...C,C->...C"}},
+                     {input, scale});
+}
+
 // x / (1 + |x|)
 pg::Tensor softsign(const pg::Tensor& input) {
   return pg::elementwise(
@@ -36,8 +57,9 @@ int main() {
   const pg::Tensor x = pg::randn({40, 30, 3}, rng);
   const auto both = [](const pg::Tensor& pair) { return upside_down(softsign(pair)); };
 
+  const pg::GradcheckReport twice = pg::gradcheck({.order = 2}, row_norm, x, pg::randn({3}, rng));
   const pg::GradcheckReport right = pg::gradcheck(both, x);
   const pg::GradcheckReport wrong = pg::gradcheck(careless_softsign, x);
-  std::cout << right << "\n\n" << wrong << '\n';
-  return right.passed() && !wrong.passed() ? 0 : 1;
+  std::cout << twice << "\n\n" << right << "\n\n" << wrong << '\n';
+  return twice.passed() && right.passed() && !wrong.passed() ? 0 : 1;
 }
