@@ -193,7 +193,7 @@ void fit(Energy& model, const Units& units, const Frames& frames, const pg::Trai
     return pg::mean(pg::norm(force - pg::gather(forces, batch), 2, -1)) +
            0.1 * pg::mean(pg::abs(misses - pg::mean(misses)));
   };
-  pg::Adam adam(model, {.learning_rate = 1e-2,
+  pg::Adam adam(model, {.learning_rate = 5e-3, .beta2 = 0.99,
                         .max_gradient_norm = 1,
                         .schedule = pg::warmup_cosine(options.steps / 20, options.steps)});
   pg::train(model, adam, loss, options);
@@ -253,7 +253,7 @@ int main(int argc, char** argv) try {
   fit(model, units, train,
       {.out = out,
        .existing = existing,
-       .steps = is_demo ? 1000 : 16000,
+       .steps = is_demo ? 1000 : 11000,
        .checkpoint_every = 1000,
        .settings = {{"length_unit", fmt::to_string(units.length)}, {"energy_unit", fmt::to_string(units.energy)}}});
   if (is_demo) std::filesystem::remove_all(out);
