@@ -49,7 +49,8 @@ struct TilingHints {
   std::string axes{};
   Index summed_length = 0;  ///< For a product of the first two inputs, how many terms each element of the result adds
   bool is_view = false;     ///< The result shares the memory of the input, so it costs nothing to repeat.
-  Axes order{};             ///< How a stored result lies in memory, if not row-major. `into` may then be strided.
+  bool takes_maximum = false;  ///< The tiles' results are not added up: the largest is taken.
+  Axes order{};                ///< How a stored result lies in memory, if not row-major. `into` may then be strided.
 };
 
 /// The axes of an operation whose inputs broadcast, and whose results each depend on the same element of the inputs.

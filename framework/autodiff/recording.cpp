@@ -4,7 +4,17 @@
 
 namespace pairgrad {
 
-Recording::Recording(Scope outer, bool keeps_rules) : scope_(std::move(outer)), keeps_rules_(keeps_rules) {
+namespace {
+
+std::shared_ptr<std::recursive_mutex> guard_of_thread() {
+  thread_local const auto guard = std::make_shared<std::recursive_mutex>();
+  return guard;
+}
+
+}  // namespace
+
+Recording::Recording(Scope outer, bool keeps_rules)
+    : guard(guard_of_thread()), scope_(std::move(outer)), keeps_rules_(keeps_rules) {
   scope_.recordings.push_back(new_identity());
 }
 

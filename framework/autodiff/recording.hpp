@@ -74,8 +74,9 @@ class Recording {
   const std::vector<Node>& nodes() const { return nodes_; }
   const std::map<Place, Index>& imports() const { return imports_; }
 
-  /// Another thread that reads one of its deferred tensors adds nodes, so changes are made under this lock.
-  const std::shared_ptr<std::recursive_mutex> guard = std::make_shared<std::recursive_mutex>();
+  /// Another thread that reads one of its deferred tensors adds nodes, so changes are made under this lock, which
+  /// all the recordings of a thread share.
+  const std::shared_ptr<std::recursive_mutex> guard;
   /// Whatever the scheduler wants to remember about this recording.
   std::any scheduler_state;
 

@@ -7,6 +7,8 @@
 // the same.
 namespace pairgrad {
 
+class Recording;
+
 /// Why results are wanted now.
 enum class Purpose {
   reading,   ///< The program looks at them, and may look at others next.
@@ -22,13 +24,15 @@ class Scheduler {
   /// Takes on an operation, by setting the `waiting` of its result. `input_slots` is as in a Recording::Node.
   virtual void defer(Operation&& operation, std::span<const Tensor> inputs, std::vector<Index> input_slots,
                      const Tensor& result) const = 0;
-  /// Makes these results ready, which all wait under one recording, and adds nodes to it for the work that was done.
+  /// Makes these results ready, which all wait under one recording or under closed ones, and adds nodes to it for the
+  /// work that was done.
   virtual void compute(std::span<const Tensor> results, Purpose purpose) const = 0;
 };
 
 /// What a deferred result waits for. A scheduler derives from it to keep whatever else it needs.
 struct Waiting {
   std::shared_ptr<const Scheduler> scheduler;
+  std::weak_ptr<Recording> recording;  ///< The one that it was called under
 };
 
 /// The scheduler that each thread starts with, or null. The engine only declares this function. The planner defines
@@ -37,8 +41,9 @@ std::shared_ptr<const Scheduler> default_scheduler();
 
 void compute(std::span<const Tensor> tensors, Purpose purpose);
 
-/// Whether `x` waits under the current recording. Only such a tensor is scheduled together with the operations that
-/// read it, or else a result's rounding would depend on who had happened to read `x` before.
+/// Whether `x` waits under the current recording, where all that have closed count as one. Only such a tensor is
+/// scheduled together with the operations that read it, or else a result's rounding would depend on who had happened to
+/// read `x` before.
 bool waits_here(const Tensor& x);
 
 }  // namespace pairgrad

@@ -26,7 +26,7 @@ struct Value {
   // For a result whose operation has been put off. See scheduler.hpp.
   std::atomic<bool> ready = true;
   std::shared_ptr<Waiting> waiting{};
-  std::shared_ptr<std::recursive_mutex> guard{};  ///< Of the recording that it was called under. It guards `waiting`.
+  std::shared_ptr<std::recursive_mutex> guard{};  ///< Of the thread that called it. It guards `waiting`.
 
   // What has happened to it since, by which a tape notices misuse.
   std::atomic<Identity> used_under = 0;  ///< The last tape that saw it go into an operation

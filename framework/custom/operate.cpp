@@ -88,9 +88,8 @@ Tensor operate(Operation operation, std::vector<Tensor> inputs) {
   require(operation.tiling.summed_length == 0 || (inputs.size() >= 2 && inputs[0].defined() && inputs[1].defined()),
           "{}: summed_length is for a product of the first two inputs", operation.name);
   require(!operation.reads.factors || inputs.size() >= 2, "{}: reads::factors needs two inputs", operation.name);
-  // These two promise a layout in memory, which a user's result need not have.
-  operation.tiling.is_view = false;
-  operation.tiling.order = {};
+  // The other hints make promises that no trial tests.
+  operation.tiling = {operation.tiling.axes, operation.tiling.summed_length};
   const std::string code = code_of(operation.forward, operation.rule, operation.fused);
   operation.forward = isolated(operation);
   return operation.tiling.axes.empty() ? dispatch(std::move(operation), inputs)

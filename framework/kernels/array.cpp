@@ -158,10 +158,12 @@ Array cast(const Array& x, DType dtype) {
   return result;
 }
 
-Array accumulate(Array a, Array b) {
+Array accumulate(Array a, Array b) { return accumulate(std::move(a), std::move(b), Formula::add); }
+
+Array accumulate(Array a, Array b, Formula formula) {
   if (!is_writable(a)) std::swap(a, b);
   Array sum = is_writable(a) ? a : empty(a.shape, a.dtype);
-  map_into(sum, Formula::add, a, b);
+  map_into(sum, formula, a, b);
   return sum;
 }
 

@@ -32,4 +32,7 @@ Array map_over(Formula formula, Array first, const Others&... others) {
   return first;
 }
 
+/// formula(a, b), for one that is symmetric. Writes over either if it is writable.
+Array accumulate(Array a, Array b, Formula formula);
+
 }  // namespace pairgrad::kernels

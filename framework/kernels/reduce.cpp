@@ -61,7 +61,7 @@ Array sum(const Array& x, const Axes& axes) { return reduce<summing>(x, axes); }
 
 Array max(const Array& x, const Axes& axes) { return reduce<maximising>(x, axes); }
 
-void add_onto_first(std::span<std::vector<Array>> lists) {
+void add_onto_first(std::span<std::vector<Array>> lists, Formula sum) {
   Index work = 0;
   for (std::vector<Array>& list : lists) {
     for (Array& x : list) x = reshape(contiguous(x), {x.size()});
@@ -78,7 +78,7 @@ void add_onto_first(std::span<std::vector<Array>> lists) {
         return slice(x, 0, first, std::min(Index{piece}, x.size() - first));
       };
       const Array total = part(list->front());
-      for (const Array& x : std::span(*list).subspan(1)) map_into(total, Formula::add, total, part(x));
+      for (const Array& x : std::span(*list).subspan(1)) map_into(total, sum, total, part(x));
     }
   });
 }

@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "array.hpp"
+#include "routines.hpp"
 
 // These keep the reduced axes, with size 1. They take float or int64 arrays and distinct axes counted from the front.
 namespace pairgrad::kernels {
@@ -18,6 +18,6 @@ Array max(const Array& x, const Axes& axes);
 Array sum_to(const Array& x, const Shape& shape);
 
 /// In each list of arrays of one shape and type, adds the others, in order, onto the first, which is contiguous.
-void add_onto_first(std::span<std::vector<Array>> lists);
+void add_onto_first(std::span<std::vector<Array>> lists, Formula sum = Formula::add);
 
 }  // namespace pairgrad::kernels

@@ -1,5 +1,6 @@
 #include "reductions.hpp"
 
+#include "../autodiff/scheduler.hpp"
 #include "../kernels/on_xtensor.hpp"
 #include "../kernels/reduce.hpp"
 #include "../kernels/softmax.hpp"
@@ -54,31 +55,55 @@ Shape reduced(Shape shape, const Axes& axes) {
 
 Tensor countable(const Tensor& x) { return x.dtype() == DType::boolean ? cast(x, DType::int64) : x; }
 
+// The elements that equal the largest share its gradient evenly.
+Tensor hits_of(const Tensor& x, const Tensor& top) { return cast(x == top, x.dtype()); }
+
+// For tiles that cut the reduced axes, which see neither the largest value nor how many share it. So those are found
+// first, and this operation only passes the gradient on.
+Tensor largest_in_passes(const char* name, const Tensor& x, const Tensor& top, const Reduction& reduction) {
+  const auto rule = [](const Tensor& g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, hits_of(call.inputs[0], call.inputs[1]) * (reshape(g, call.inputs[1].shape()) / call.inputs[2]));
+  };
+  return dispatch({.name = name,
+                   .shape = reduction.result,
+                   .dtype = x.dtype(),
+                   .forward = [](Call& call) { return kernels::reshape(call[1], call.shape); },
+                   .rule = rule,
+                   .reads = reads::all_inputs,
+                   .tiling = {.axes = reduction.summed_axes, .takes_maximum = true}},
+                  {x, top, sum(hits_of(x, top), reduction.axes, true)});
+}
+
 Tensor largest(const char* name, const Tensor& input, const Over& over, bool keep_axes) {
   const Tensor x = countable(input);
   const Reduction reduction(name, x.shape(), over, keep_axes);
   require(reduction.count > 0, "{}: shape {} has no values to choose from", name, x.shape());
   const Axes& axes = reduction.axes;
+  // The rule needs the reduced axes whole. That will not do if they alone are too large for the cache.
+  if (is_tracked(x) && waits_here(x) && reduction.count > Index{1} << 20) {
+    return largest_in_passes(name, x, largest(name, detail::constant(x), axes, true), reduction);
+  }
   const auto forward = [axes](Call& call) { return kernels::reshape(kernels::max(call[0], axes), call.shape); };
   const auto rule = [axes](const Tensor& g, const Call& call, InputGradients& inputs) {
     const Shape kept = reduced(inputs.shape(0), axes);
-    const Tensor hits = cast(call.inputs[0] == reshape(call.result, kept), g.dtype());
+    const Tensor hits = hits_of(call.inputs[0], reshape(call.result, kept));
     inputs.add(0, hits * (reshape(g, kept) / sum(hits, axes, true)));
   };
   const auto fused = [axes](const Array& g, const Call& call, InputGradients& inputs) {
     const Shape kept = reduced(inputs.shape(0), axes);
-    const Array hits = map(Formula::equal, call[0], kernels::reshape(call.result, kept));
-    inputs.add(0,
-               map(Formula::multiply, hits, map(Formula::divide, kernels::reshape(g, kept), kernels::sum(hits, axes))));
+    Array hits = map(Formula::equal, call[0], kernels::reshape(call.result, kept));
+    const Array share = map(Formula::divide, kernels::reshape(g, kept), kernels::sum(hits, axes));
+    inputs.add(0, kernels::map_over(Formula::multiply, std::move(hits), share));
   };
-  return dispatch({.name = name,
-                   .shape = reduction.result,
-                   .dtype = x.dtype(),
-                   .forward = forward,
-                   .rule = rule,
-                   .fused = fused,
-                   .tiling = {reduction.whole_axes}},
-                  {x});
+  return dispatch(
+      {.name = name,
+       .shape = reduction.result,
+       .dtype = x.dtype(),
+       .forward = forward,
+       .rule = rule,
+       .fused = fused,
+       .tiling = {.axes = is_tracked(x) ? reduction.whole_axes : reduction.summed_axes, .takes_maximum = true}},
+      {x});
 }
 
 Tensor first_largest(const char* name, const Tensor& x, int axis) {

@@ -42,9 +42,9 @@ class BackwardPass {
       }
     }
 
-    PartialSums sums = for_each_tile(run_.tiles.count(), [&](Index number, bool next_follows, PartialSums& partial) {
-      run_tile(number, next_follows, partial);
-    });
+    PartialSums sums = for_each_tile(
+        run_.tiles.count(), kernels::Formula::add,
+        [&](Index number, bool next_follows, PartialSums& partial) { run_tile(number, next_follows, partial); });
     for (WholeGradient& whole : wholes_) whole.so_far = {};
     for (std::size_t k = 0; k < inputs_.size(); ++k) {
       WholeGradient& whole = wholes_[inputs_[k]];

@@ -2,23 +2,28 @@
 
 #include "../autodiff/scheduler.hpp"
 #include "labels.hpp"
+#include "ledger.hpp"
 
 // The planner is a scheduler that runs chains of operations on cache-sized tiles, so that the results in between never
 // travel to main memory. Read it in this order:
 //
-//   planner.cpp   which operations wait, and for how long
+//   planner.cpp   which operations wait, and for how long; ledger.cpp counts what they keep alive
 //   plan.cpp      from the waiting operations to regions, each of which growth.cpp finds
 //   budget.cpp    which inner results the tape keeps, and which it computes again
 //   forward.cpp   running a region, and backward.cpp, its gradient
 namespace pairgrad::planner {
 
+/// Below this, tensors stay in the cache anyway.
+constexpr Index large_from_bytes = Index{128} << 10;
+
 /// A deferred operation, apart from the tensors that it holds. A region keeps it for its backward pass.
 struct Step {
   Operation operation;
   Labels labels;
-  /// Much larger than what it is made from, as an outer product is, or a cheap function of such a result. It is better
-  /// to compute such a result again for each reader than to store it.
+  /// Much larger than what it is made from, as an outer product is, or a cheap function of such a result.
   bool inflated = false;
+  bool repeatable =
+      false;     ///< So inflated, and so cheap, that a second reader had better compute it again than store it
   int runs = 0;  ///< How often it has been computed without being stored
 
   bool is_product() const { return operation.tiling.summed_length > 0; }
@@ -32,14 +37,19 @@ struct Deferred : Waiting {
   std::vector<Tensor> inputs;
   std::vector<Index> input_slots;  ///< Empty if it is not tracked
   Index slot = untracked;
-  std::weak_ptr<Recording> recording;
   Moment called = now();
-  Index source_size = 0;  ///< The largest of the tensors that it, or the inflated results before it, are made from
+  std::shared_ptr<Claim> own_claim{};
+  std::vector<std::shared_ptr<Claim>> input_claims{};
+  Index path_length = 0;  ///< Of the longest path of waiting operations behind it
   Index small_steps = 0;  ///< How many small operations and views in a row it ends
-  // Along the longest path of waiting operations behind it:
-  Index path_length = 0;
-  Index input_bytes = 0;  ///< Of the ready tensors that the path keeps alive
-  Index largest_input_bytes = 0;
+  Index reductions = 0;   ///< How often that path goes from an inflated result to one that is not
+
+  /// The inflated results that lead to this one, and would have to be computed again with it.
+  struct Chain {
+    Index source_size = 0;  ///< The largest of the tensors that they are made from
+    Index length = 0;
+    Index reductions_before = 0;  ///< At its start
+  } chain{};
 };
 
 /// For a tensor that is not ready. The caller holds its guard.

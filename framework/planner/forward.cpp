@@ -13,8 +13,13 @@ void publish(const Tensor& x, const Array& numbers) {
   Value& value = x.value();
   value.array.memory = numbers.memory;
   value.array.strides = numbers.strides;
+  deferred_of(x).own_claim->charge(deferred_of(x).step->is_view() ? 0 : bytes_of(numbers.shape, numbers.dtype));
   value.waiting.reset();
   value.ready.store(true, std::memory_order_release);
+}
+
+kernels::Formula combination_of(const Item& item) {
+  return item.step->operation.tiling.takes_maximum ? kernels::Formula::maximum : kernels::Formula::add;
 }
 
 // `left_for_backward` marks the inner results that this tile must not let go of.
@@ -38,9 +43,10 @@ void forward_tile(Execution& run, Index number, const std::vector<bool>& left_fo
       kernels::copy(state.values[i], place);
       Observer::tell(&Observer::finished, copying, false, Tensor{});
     } else if (!place.defined() && item.whole.defined()) {
-      // It is a sum over an axis that is cut. The tiles add up in float64, since there may be thousands of them.
-      add_onto(sums[run.key_of(i, number)],
-               kernels::cast(state.values[i], is_float(item.dtype) ? DType::float64 : item.dtype));
+      // It reduces an axis that is cut. The tiles add up in float64, since there may be thousands of them.
+      combine_onto(sums[run.key_of(i, number)],
+                   kernels::cast(state.values[i], is_float(item.dtype) ? DType::float64 : item.dtype),
+                   combination_of(item));
     }
     if (run.readers[i].empty()) state.values[i] = {};
     const bool will_be_replayed = run.needed[kept][i] && !run.region.has_at_hand(i, kept);
@@ -63,9 +69,11 @@ void run_forward(Execution& run) {
                                         run.region.has_at_hand(i, kept));
     }
   }
-  PartialSums sums = for_each_tile(run.tiles.count(), [&](Index number, bool /*next_follows*/, PartialSums& partial) {
-    forward_tile(run, number, left_for_backward[run.is_kept(number)], partial);
-  });
+  // Only the root may reduce an axis that is cut.
+  PartialSums sums = for_each_tile(run.tiles.count(), combination_of(run.items.back()),
+                                   [&](Index number, bool /*next_follows*/, PartialSums& partial) {
+                                     forward_tile(run, number, left_for_backward[run.is_kept(number)], partial);
+                                   });
   for (Index i = 0; i < run.size(); ++i) {
     Item& item = run.region.items[i];
     Tensor& whole = run.wholes[i];

@@ -14,6 +14,7 @@ struct Vertex {
   std::vector<int> inputs{};     ///< Earlier vertices, or `absent` for a tensor that is ready or omitted
   std::vector<int> consumers{};  ///< Once for each use
   bool stored = false;           ///< Its result will be held whole.
+  int repeats = 0;               ///< How many of the later regions compute it for themselves
   bool settled = false;          ///< No region that is yet to be planned will compute it.
 
   const Deferred& deferred() const { return deferred_of(tensor); }

@@ -20,6 +20,10 @@ constexpr double ample_uses = 192;
 // Beyond these, a tile's results would crowd the cache, and the region's inputs the memory.
 constexpr std::size_t most_members = 96;
 constexpr std::size_t most_waiting_inputs = 8;
+// Each tile takes its part of each input, which for a long list costs more than the arithmetic.
+constexpr std::size_t most_inputs_of_one = 16;
+// With this, a forward pass does at most four times the work that was asked for.
+constexpr int most_repeats = 3;
 
 // The reasons to leave a vertex out that no other cut would remove.
 constexpr std::string_view full = "the region is full";
@@ -117,7 +121,8 @@ class Growth {
           const auto member = candidate_.members.find(i);
           return !graph_[i].settled && (member == candidate_.members.end() || member->second.repeated);
         });
-    const bool too_large_to_store = inflated && !vertex.stored && vertex.bytes() > 2 * graph_[request.reader].bytes();
+    const bool too_large_to_store = vertex.step().repeatable && vertex.repeats < most_repeats && !vertex.stored &&
+                                    vertex.bytes() > 2 * graph_[request.reader].bytes();
     if (repeated && !is_view && !too_large_to_store) return shared;
 
     std::string cut;
@@ -147,6 +152,7 @@ class Growth {
     const auto carries_all = [&](const Placement& placement) {
       return std::count(placement.begin(), placement.begin() + cells_.rank(), absent) == 0;
     };
+    if (vertex.inputs.size() > most_inputs_of_one) return "it has too many inputs";
     if (position_of(Labels::whole, cut) != absent) return "it needs the whole of an axis that is cut";
     Candidate::Member member{placed(labels.result), {}, repeated};
     const Index largest = largest_size(vertex);
@@ -301,7 +307,9 @@ Candidate best_candidate(const Graph& graph, int root, const Tiling& tiling) {
   for (const int input : vertex.inputs) {
     if (input != absent) best.left_out[input] = "no cut suits both";
   }
-  if (vertex.step().is_view() || best.left_out.empty()) return best;
+  // Tiles would spare nothing if it reads nothing that waits, or only what is small.
+  const bool is_small = tiling.rows == 0 && largest_size(vertex) * 8 < large_from_bytes;
+  if (vertex.step().is_view() || best.left_out.empty() || is_small) return best;
 
   const std::vector<std::pair<char, Index>> choices = choices_of(vertex);
   std::optional<double> most;

@@ -24,19 +24,32 @@ Graph graph_of(std::span<const Tensor> targets) {
   return graph;
 }
 
+// Whether the program has let go of a ready input, as a loop does of its last state.
+bool reads_forgotten_input(const Deferred& deferred) {
+  for (std::size_t i = 0; i < deferred.inputs.size(); ++i) {
+    const Tensor& x = deferred.inputs[i];
+    if (x.defined() && !x.is_deferred() && 2 * x.size() >= deferred.step->operation.shape.elements() &&
+        x.shared_value().use_count() <= deferred.input_claims[i].use_count()) {
+      return true;
+    }
+  }
+  return false;
+}
+
 // A tensor that the program still holds may be read later, and would be computed again unless it is stored now. Most
-// never are read, so one is stored only if a product lies behind it or it has been computed before. An inflated one,
-// which would take much memory, is computed several times first.
+// never are read, so one is stored only if a product lies behind it, if it has been computed before, or if storing it
+// frees as much as it takes. A repeatable one, which would take much memory, is computed several times first.
 void store_what_is_held(Graph& graph) {
   std::vector<int> cost(graph.size());
   for (std::size_t i = 0; i < graph.size(); ++i) {
     Vertex& vertex = graph[i];
-    cost[i] = std::max(vertex.step().runs, vertex.step().is_product() ? 1 : 0);
+    cost[i] =
+        std::max(vertex.step().runs, vertex.step().is_product() || reads_forgotten_input(vertex.deferred()) ? 1 : 0);
     for (const int input : vertex.inputs) {
       if (input != absent && !graph[input].stored) cost[i] = std::max(cost[i], cost[input]);
     }
     const bool held = vertex.tensor.shared_value().use_count() > 1 + std::ssize(vertex.consumers);
-    if (held && cost[i] >= (vertex.step().inflated ? 8 : 1)) vertex.stored = true;
+    if (held && cost[i] >= (vertex.step().repeatable ? 4 : 1)) vertex.stored = true;
   }
 }
 
@@ -93,7 +106,10 @@ std::vector<Region> plan(std::span<const Tensor> targets, const Tiling& tiling, 
     if (graph[root].settled) continue;
     const Candidate candidate = best_candidate(graph, root, tiling);
     regions.push_back(region_of(graph, candidate));
-    for (const auto& [number, member] : candidate.members) graph[number].settled = !member.repeated;
+    for (const auto& [number, member] : candidate.members) {
+      graph[number].settled = !member.repeated;
+      graph[number].repeats += member.repeated ? 1 : 0;
+    }
     for (const auto& [number, reason] : candidate.left_out) graph[number].stored = true;
   }
   std::reverse(regions.begin(), regions.end());

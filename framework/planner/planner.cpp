@@ -7,22 +7,22 @@
 namespace pairgrad::planner {
 namespace {
 
-// Below this, tensors stay in the cache anyway.
-constexpr Index large_from_bytes = Index{128} << 10;
 // Small operations wait only because their inputs do, and cost far less if they need not.
 constexpr Index most_small_steps = 32;
-// A graph that passes either limit is partly run, so that a loop that never reads its result stays in flat memory.
+// A deeper graph is partly run, so that a loop that never reads its result stays in flat memory.
 constexpr Index longest_path = 512;
-constexpr Index most_input_bytes = Index{32} << 20;  // Besides a few of the largest
+// What may be computed again: results too large for any cache, from a short chain.
+constexpr Index repeatable_above_bytes = Index{4} << 20;
+constexpr Index longest_repeated_chain = 24;
 
-// Whether it works on tensors so large that planning pays.
+// Whether planning could keep a large tensor out of memory. An input that is ready is there already, as a weight is.
 bool is_large(const Operation& operation, std::span<const Tensor> inputs) {
   if (operation.tiling.is_view) return false;
-  const auto holds_much = [](const Tensor& x) {
-    return x.defined() && bytes_of(x.shape(), x.dtype()) >= large_from_bytes;
+  const auto is_large_and_waits = [](const Tensor& x) {
+    return x.is_deferred() && bytes_of(x.shape(), x.dtype()) >= large_from_bytes;
   };
   return bytes_of(operation.shape, operation.dtype) >= large_from_bytes ||
-         std::any_of(inputs.begin(), inputs.end(), holds_much);
+         std::any_of(inputs.begin(), inputs.end(), is_large_and_waits);
 }
 
 // Not counting the repeats of a broadcast tensor.
@@ -34,39 +34,42 @@ Index distinct_elements(const Tensor& x) {
 }
 
 void measure_path(Deferred& deferred) {
-  Index own_bytes = 0;
-  deferred.path_length = deferred.input_bytes = deferred.largest_input_bytes = 0;
+  deferred.path_length = 0;
   for (const Tensor& x : deferred.inputs) {
-    if (x.is_deferred()) {
-      const Deferred& earlier = deferred_of(x);
-      deferred.path_length = std::max(deferred.path_length, earlier.path_length + 1);
-      deferred.input_bytes = std::max(deferred.input_bytes, earlier.input_bytes);
-      deferred.largest_input_bytes = std::max(deferred.largest_input_bytes, earlier.largest_input_bytes);
-    } else if (x.defined()) {
-      const Index bytes = distinct_elements(x) * size_of(x.dtype());
-      own_bytes += bytes;
-      deferred.largest_input_bytes = std::max(deferred.largest_input_bytes, bytes);
-    }
+    if (x.is_deferred()) deferred.path_length = std::max(deferred.path_length, deferred_of(x).path_length + 1);
   }
-  deferred.input_bytes += own_bytes;
 }
 
-// Decides whether the result is inflated. A cheap function of an inflated input counts as made from that one's sources.
-void measure_sources(Deferred& deferred) {
+// A cheap function of an inflated input counts as made from that input's sources, and so continues its chain.
+void measure_inflation(Deferred& deferred, bool of_any_size) {
   Step& step = *deferred.step;
+  Deferred::Chain& chain = deferred.chain;
+  bool reads_inflated = false;
+  chain.reductions_before = std::numeric_limits<Index>::max();
   for (const Tensor& x : deferred.inputs) {
-    if (!x.defined()) continue;
-    const bool looks_through = !step.is_product() && x.is_deferred() && deferred_of(x).step->inflated;
-    deferred.source_size =
-        std::max(deferred.source_size, looks_through ? deferred_of(x).source_size : distinct_elements(x));
+    const Deferred* input = x.is_deferred() ? &deferred_of(x) : nullptr;
+    if (input) deferred.reductions = std::max(deferred.reductions, input->reductions);
+    reads_inflated = reads_inflated || (input && input->step->inflated);
+    if (input && input->step->inflated && !step.is_product()) {
+      chain = {std::max(chain.source_size, input->chain.source_size), std::max(chain.length, input->chain.length + 1),
+               std::min(chain.reductions_before, input->chain.reductions_before)};
+    } else if (x.defined()) {
+      chain.source_size = std::max(chain.source_size, distinct_elements(x));
+    }
   }
-  step.inflated = step.operation.shape.elements() > 2 * deferred.source_size;
+  chain.reductions_before = std::min(chain.reductions_before, deferred.reductions);
+  // A chain that keeps being fed its own reductions is an iteration, as in Sinkhorn's, and each round would repeat all
+  // those before it. Two rounds are allowed, which a softmax takes when it is written out.
+  const Index rounds = deferred.reductions - chain.reductions_before;
+  step.inflated = step.operation.shape.elements() > 2 * chain.source_size && rounds <= 2;
+  step.repeatable = step.inflated && chain.length <= longest_repeated_chain &&
+                    (of_any_size || bytes_of(step.operation.shape, step.operation.dtype) > repeatable_above_bytes);
+  if (reads_inflated && !step.inflated) ++deferred.reductions;
 }
 
 bool is_too_long(const Deferred& deferred) {
   const Index patience = deferred.step->inflated ? 2 : 1;  // A better place to stop usually follows.
-  return deferred.path_length > patience * longest_path ||
-         deferred.input_bytes > patience * (most_input_bytes + 6 * deferred.largest_input_bytes);
+  return deferred.path_length > patience * longest_path;
 }
 
 // What the regions that have run under a recording hold for its backward pass.
@@ -88,25 +91,8 @@ class Planner final : public Scheduler {
 
   void defer(Operation&& operation, std::span<const Tensor> inputs, std::vector<Index> input_slots,
              const Tensor& result) const override {
-    const bool is_small = tiling_.rows == 0 && !is_large(operation, inputs);
-    Labels labels(operation, inputs);
-    const Index slot = input_slots.empty() ? untracked : result.origin().place.slot;
-    result.value().waiting =
-        std::make_shared<Deferred>(Deferred{{context().scheduler},
-                                            std::make_shared<Step>(Step{std::move(operation), std::move(labels)}),
-                                            {inputs.begin(), inputs.end()},
-                                            std::move(input_slots),
-                                            slot,
-                                            Recording::current()});
-    Deferred& deferred = deferred_of(result);
-    measure_sources(deferred);
-    measure_path(deferred);
-    for (const Tensor& x : inputs) {
-      if (is_small && x.is_deferred())
-        deferred.small_steps = std::max(deferred.small_steps, deferred_of(x).small_steps + 1);
-    }
-    if (deferred.small_steps > most_small_steps) compute({&result, 1}, Purpose::reading);
-    while (result.is_deferred() && is_too_long(deferred_of(result))) shorten(result);
+    note(std::move(operation), inputs, std::move(input_slots), result);
+    enforce_bounds(result);
   }
 
   void compute(std::span<const Tensor> results, Purpose purpose) const override {
@@ -114,6 +100,42 @@ class Planner final : public Scheduler {
   }
 
  private:
+  void note(Operation&& operation, std::span<const Tensor> inputs, std::vector<Index> input_slots,
+            const Tensor& result) const {
+    const bool is_small = tiling_.rows == 0 && !is_large(operation, inputs);
+    Labels labels(operation, inputs);
+    const Index slot = input_slots.empty() ? untracked : result.origin().place.slot;
+    const auto deferred =
+        std::make_shared<Deferred>(Deferred{{context().scheduler, Recording::current()},
+                                            std::make_shared<Step>(Step{std::move(operation), std::move(labels)}),
+                                            {inputs.begin(), inputs.end()},
+                                            std::move(input_slots),
+                                            slot});
+    Ledger& ledger = Ledger::of_thread();
+    for (const Tensor& x : inputs) {
+      deferred->input_claims.push_back(x.defined() ? ledger.claim(x, distinct_elements(x) * size_of(x.dtype()))
+                                                   : nullptr);
+      if (is_small && x.is_deferred())
+        deferred->small_steps = std::max(deferred->small_steps, deferred_of(x).small_steps + 1);
+    }
+    deferred->own_claim = ledger.claim(result, 0);
+    measure_inflation(*deferred, tiling_.rows > 0);
+    measure_path(*deferred);
+    result.value().waiting = deferred;
+  }
+
+  void enforce_bounds(const Tensor& result) const {
+    if (deferred_of(result).small_steps > most_small_steps) compute({&result, 1}, Purpose::reading);
+    while (result.is_deferred() && is_too_long(deferred_of(result))) shorten(result);
+    // Computing an inflated result would take more memory than it frees.
+    const auto frees_memory = [](const Tensor& x) { return !deferred_of(x).step->inflated; };
+    for (Ledger& ledger = Ledger::of_thread(); ledger.is_over_limit();) {
+      const Tensor oldest = ledger.oldest_end(frees_memory);
+      if (!oldest.defined()) break;
+      oldest.is(result) ? shorten(result) : pairgrad::compute({&oldest, 1}, Purpose::reading);
+    }
+  }
+
   // Runs the earlier regions behind `result`. The later ones will be planned better with the operations to come.
   void shorten(const Tensor& result) const {
     std::vector<Region> regions = plan({&result, 1}, tiling_, false);

@@ -4,15 +4,12 @@
 #include <optional>
 
 #include "../autodiff/observer.hpp"
+#include "../kernels/map.hpp"
 #include "../kernels/reduce.hpp"
 #include "../runtime/threads.hpp"
 
 namespace pairgrad::planner {
 namespace {
-
-void add_all(PartialSums& totals, PartialSums& more) {
-  for (auto& [key, sum] : more) add_onto(totals[key], std::move(sum));
-}
 
 // The tiles that one thread starts on, as a run of chunks. Their sums are added as early as their order allows, to free
 // their memory.
@@ -23,10 +20,12 @@ class Share {
     return finished_.size() - 1;
   }
 
-  void finish(std::size_t chunk, PartialSums sums) {
+  void finish(std::size_t chunk, PartialSums sums, kernels::Formula combination) {
     const std::lock_guard lock(mutex_);
     finished_[chunk] = std::move(sums);
-    for (; added_ < finished_.size() && finished_[added_]; ++added_) add_all(totals, *finished_[added_]);
+    for (; added_ < finished_.size() && finished_[added_]; ++added_) {
+      for (auto& [key, sum] : *finished_[added_]) combine_onto(totals[key], std::move(sum), combination);
+    }
   }
 
   PartialSums totals;
@@ -38,7 +37,7 @@ class Share {
 };
 
 // Each piece of each sum is added up over the shares by one task.
-PartialSums merged(std::deque<Share>& shares) {
+PartialSums merged(std::deque<Share>& shares, kernels::Formula combination) {
   std::map<PartialSums::key_type, std::vector<kernels::Array>> terms;
   for (Share& share : shares) {
     for (auto& [key, sum] : share.totals) {
@@ -49,13 +48,13 @@ PartialSums merged(std::deque<Share>& shares) {
   std::vector<std::vector<kernels::Array>> sums;
   for (auto& [key, parts] : terms) {
     if (parts.size() > 1 && !kernels::is_writable(parts[0])) {
-      parts[0] = kernels::accumulate(std::move(parts[0]), std::move(parts.back()));
+      parts[0] = kernels::accumulate(std::move(parts[0]), std::move(parts.back()), combination);
       parts.pop_back();
     }
     totals[key] = parts[0];
     if (parts.size() > 1) sums.push_back(std::move(parts));
   }
-  kernels::add_onto_first(sums);
+  kernels::add_onto_first(sums, combination);
   return totals;
 }
 
@@ -68,7 +67,13 @@ struct Chunk {
 
 }  // namespace
 
-PartialSums for_each_tile(Index tiles, const std::function<void(Index, bool, PartialSums&)>& work) {
+void combine_onto(Tensor& total, Tensor term, kernels::Formula combination) {
+  if (!total.defined() || !term.defined()) return add_onto(total, std::move(term));
+  total = kernels::accumulate(std::move(total).release(), std::move(term).release(), combination);
+}
+
+PartialSums for_each_tile(Index tiles, kernels::Formula combination,
+                          const std::function<void(Index, bool, PartialSums&)>& work) {
   // Each share is cut into ever smaller chunks, so that the threads finish together even if one is held up.
   const Index count = threads();
   std::deque<Share> shares(count);
@@ -89,10 +94,10 @@ PartialSums for_each_tile(Index tiles, const std::function<void(Index, bool, Par
     const Chunk& chunk = chunks[number];
     PartialSums sums;
     for (Index tile = chunk.first; tile < chunk.end; ++tile) work(tile, tile + 1 < chunk.end, sums);
-    chunk.share->finish(chunk.place, std::move(sums));
+    chunk.share->finish(chunk.place, std::move(sums), combination);
   });
   Observer::tell(&Observer::resumed);
-  return merged(shares);
+  return merged(shares, combination);
 }
 
 }  // namespace pairgrad::planner

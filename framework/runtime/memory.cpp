@@ -111,7 +111,7 @@ class SharedPool {
 
   void release() {
     const std::lock_guard lock(mutex_);
-    shrink_to(0);
+    give_back();
     peak_in_use_ = held_;
   }
 
