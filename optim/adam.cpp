@@ -1,6 +1,6 @@
 #include "adam.hpp"
 
-#include "../framework/kernels/updates.hpp"
+#include <cmath>
 
 namespace pairgrad {
 
@@ -20,15 +20,14 @@ Adam::Adam(const Parameters& parameters, const AdamOptions& options)
 }
 
 void Adam::update(Slot& slot, const Tensor& gradient, double rate) const {
-  const kernels::MomentStep step{.beta1 = options_.beta1,
-                                 .beta2 = options_.beta2,
-                                 .decay = 1 - rate * options_.weight_decay,
-                                 .rate = rate / (1 - std::pow(options_.beta1, slot.updates)),
-                                 .correction = std::sqrt(1 - std::pow(options_.beta2, slot.updates)),
-                                 .epsilon = options_.epsilon};
-  std::array<kernels::Array, 3> state{slot.value, slot.moments[0], slot.moments[1]};
-  kernels::step_by_moments(step, gradient, state[0], state[1], state[2]);
-  slot = {state[0], {state[1], state[2]}, slot.updates};
+  descend(slot, gradient,
+          {.rate = rate,
+           .decay = options_.weight_decay,
+           .beta1 = options_.beta1,
+           .beta2 = options_.beta2,
+           .epsilon = options_.epsilon,
+           .mean_correction = 1 / (1 - std::pow(options_.beta1, slot.updates)),
+           .square_correction = 1 / std::sqrt(1 - std::pow(options_.beta2, slot.updates))});
 }
 
 }  // namespace pairgrad

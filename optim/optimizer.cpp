@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "../framework/kernels/updates.hpp"
 #include "../framework/ops.hpp"
 #include "../framework/runtime/threads.hpp"
 
@@ -65,16 +64,28 @@ void Optimizer::check_coverage(const Gradients& gradients) const {
   }
 }
 
-// An infinity that is there already, as in a bias that masks, stays as it is.
+void Optimizer::descend(Slot& slot, const Tensor& gradient, const kernels::Descent& step) {
+  std::vector<kernels::Array> state{slot.value};
+  state.insert(state.end(), slot.moments.begin(), slot.moments.end());
+  const bool is_finite = kernels::descend(step, gradient, state);
+  slot = {state[0], {state.begin() + 1, state.end()}, slot.updates, is_finite};
+}
+
 bool Optimizer::update_finitely(Slot& slot, const Tensor& gradient, double rate) const {
-  const auto is_finite = [](const Tensor& x) { return kernels::all_finite(x); };
-  const Tensor old = slot.value;
-  const Tensor pinned = is_finite(old) ? Tensor{} : abs(old) == std::numeric_limits<double>::infinity();
-  if (pinned.defined()) slot.value = where(pinned, 0, old);
-  update(slot, gradient, rate);
-  const bool finite = is_finite(slot.value) && std::all_of(slot.moments.begin(), slot.moments.end(), is_finite);
-  if (pinned.defined()) slot.value = compute(where(pinned, old, slot.value));
-  return finite;
+  const Slot old = slot;
+  const auto update_from = [&](const Tensor& value) {
+    slot = {value, old.moments, old.updates};
+    update(slot, gradient, rate);
+    const auto is_finite = [](const Tensor& x) { return sum(compute(x) * 0).item() == 0; };
+    return slot.is_finite ? *slot.is_finite
+                          : is_finite(slot.value) && std::all_of(slot.moments.begin(), slot.moments.end(), is_finite);
+  };
+  if (update_from(old.value)) return true;
+  // An infinity that is there already, as in a bias that masks, stays as it is.
+  const Tensor pinned = abs(old.value) == std::numeric_limits<double>::infinity();
+  const bool is_finite = update_from(where(pinned, 0, old.value));
+  slot.value = compute(where(pinned, old.value, slot.value));
+  return is_finite;
 }
 
 double Optimizer::step(const Gradients& gradients) {

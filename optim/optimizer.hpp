@@ -2,6 +2,7 @@
 
 #include "../framework/autodiff/tape.hpp"
 #include "../framework/io/arrays.hpp"
+#include "../framework/kernels/updates.hpp"
 #include "parameters.hpp"
 #include "schedules.hpp"
 
@@ -42,12 +43,15 @@ class Optimizer {
   struct Slot {
     Tensor value;
     std::vector<Tensor> moments;
-    Index updates = 0;  ///< Counting the one under way
+    Index updates = 0;                ///< Counting the one under way
+    std::optional<bool> is_finite{};  ///< Of the value and the moments, if the update has found out on its way
   };
 
   Optimizer(const Parameters& parameters, Recipe recipe);
   /// Called for several parameters at once, on different threads.
   virtual void update(Slot& slot, const Tensor& gradient, double rate) const = 0;
+  /// Adam's or SGD's update, in one pass over the memory.
+  static void descend(Slot& slot, const Tensor& gradient, const kernels::Descent& step);
 
  private:
   struct Trained {

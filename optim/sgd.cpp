@@ -1,7 +1,5 @@
 #include "sgd.hpp"
 
-#include "../framework/ops/arithmetic.hpp"
-
 namespace pairgrad {
 
 SGD::SGD(const Parameters& parameters, const SgdOptions& options)
@@ -15,10 +13,7 @@ SGD::SGD(const Parameters& parameters, const SgdOptions& options)
       options_(options) {}
 
 void SGD::update(Slot& slot, const Tensor& gradient, double rate) const {
-  Tensor& velocity = slot.moments[0];
-  velocity = options_.momentum * velocity + (gradient + options_.weight_decay * slot.value);
-  slot.value -= rate * velocity;
-  compute(std::array{velocity, slot.value});
+  descend(slot, gradient, {.rate = rate, .decay = options_.weight_decay, .beta1 = options_.momentum});
 }
 
 }  // namespace pairgrad

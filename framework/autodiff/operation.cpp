@@ -98,7 +98,15 @@ void record_many(std::string_view name, std::span<Tensor> outputs, std::span<con
   compute(inputs);  // What made them must come earlier on the tape.
   compute(outputs);
   Recording& recording = *Recording::current();
-  const Link link = makes_constants(recording) ? Link{} : recording.link(inputs);
+  Link link = makes_constants(recording) ? Link{} : recording.link(inputs);
+  for (const Tensor& output : outputs) {
+    if (output.is_constant() || makes_constants(recording)) continue;
+    // The rule has no way to give a gradient to a leaf that reached the output by none of the inputs.
+    Leaves unlisted{output.origin().depends_on.identities};
+    unlisted.identities -= link.depends_on.identities;
+    link.missed |= unlisted;
+    link.depends_on |= unlisted;
+  }
   const std::vector<Tensor> given(outputs.begin(), outputs.end());
   std::vector<Index> slots;
   for (Tensor& output : outputs) {

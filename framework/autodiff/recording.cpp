@@ -65,7 +65,9 @@ Index Recording::new_slot(const Shape& shape, DType dtype) {
 }
 
 void Recording::note_use(const Tensor& x) const {
-  if (is_open_ && x.defined()) x.value().used_under.store(scope_.recordings[0], std::memory_order_relaxed);
+  // Only a tape can watch, and a tape tracks parameters.
+  if (is_open_ && scope_.parameters && x.defined())
+    x.value().used_under.store(scope_.recordings[0], std::memory_order_relaxed);
 }
 
 Link Recording::link(std::span<const Tensor> inputs) {

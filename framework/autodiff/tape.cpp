@@ -16,7 +16,8 @@ std::string_view advice_on(const Leaves& missed) {
   return "went into the loss by a path that the tape did not record, so its gradient is lost: through a tensor that "
          "was "
          "computed before the Tape opened, under another Tape or on another thread, that left recompute without being "
-         "returned, or that holds a parameter's old value. Compute that tensor under this Tape, from the Parameter "
+         "returned, that record did not list as an input, or that holds a parameter's old value. Compute that tensor "
+         "under this Tape, from the Parameter "
          "itself, or, for a constant, use NoGrad or stop_gradient";
 }
 
@@ -51,7 +52,7 @@ Tensor Tape::watch_input(const Tensor& x) {
   leaf = x.value().watched_as;
   // The tape did not see how `x` was computed, so the leaves behind it are missed.
   Leaves behind = x.origin().depends_on;
-  behind.identities.erase(leaf);
+  behind.identities -= IdentitySet(leaf);
   const Place place{recording_->identity(), recording_->new_slot(x.shape(), x.dtype())};
   Tensor watched(x.array(), {.source = Source::recorded, .place = place, .depends_on = behind, .missed = behind});
   watched.value().origin.name(leaf);
@@ -142,7 +143,7 @@ void Gradients::set(const Trainable& parameter, const Tensor& gradient) {
           "gradients: the parameter is {} {}, but its gradient is {} {}", parameter.dtype(), parameter.shape(),
           gradient.dtype(), gradient.shape());
   by_parameter_[parameter.identity()] = gradient;
-  missed_.identities.erase(parameter.identity());
+  missed_.identities -= IdentitySet(parameter.identity());
 }
 
 void Gradients::add(const Gradients& other, double weight) {

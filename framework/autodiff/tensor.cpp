@@ -2,8 +2,6 @@
 
 #include <ostream>
 
-#include "../kernels/on_xtensor.hpp"
-
 namespace pairgrad {
 
 Tensor::Tensor(kernels::Array array) {

@@ -52,14 +52,13 @@ Tree united(const Tree& a, const Tree& b) {
   return both == *a ? a : both == *b ? b : std::make_shared<Node>(std::move(both));
 }
 
-Tree without(const Tree& tree, Identity member) {
-  Node rest = *tree;
-  if (rest.is_leaf()) {
-    rest.bits &= ~(std::uint64_t{1} << member % 64);
-    return rest.bits == 0 ? nullptr : std::make_shared<Node>(rest);
-  }
-  return rest.in_low_half(member) ? united(without(rest.low, member), rest.high)
-                                  : united(rest.low, without(rest.high, member));
+Tree without(const Tree& a, const Tree& b) {
+  if (a == b) return nullptr;
+  if (!a || !b || !(a->covers(b->first) || b->covers(a->first))) return a;
+  if (a->count < b->count) return without(a, b->in_low_half(a->first) ? b->low : b->high);
+  if (!a->is_leaf()) return united(without(a->low, b), without(a->high, b));
+  const std::uint64_t rest = a->bits & ~b->bits;
+  return rest == 0 ? nullptr : std::make_shared<Node>(Node{a->first, a->count, rest});
 }
 
 }  // namespace
@@ -78,8 +77,9 @@ IdentitySet& IdentitySet::operator|=(const IdentitySet& other) {
   return *this;
 }
 
-void IdentitySet::erase(Identity member) {
-  if (contains(member)) root_ = without(root_, member);
+IdentitySet& IdentitySet::operator-=(const IdentitySet& other) {
+  root_ = without(root_, other.root_);
+  return *this;
 }
 
 }  // namespace pairgrad

@@ -23,7 +23,7 @@ class IdentitySet {
   bool empty() const { return root_ == nullptr; }
   bool contains(Identity member) const;
   IdentitySet& operator|=(const IdentitySet& other);
-  void erase(Identity member);
+  IdentitySet& operator-=(const IdentitySet& other);
 
   struct Node;
 

@@ -37,6 +37,18 @@ Forward isolated(const Operation& operation) {
   };
 }
 
+// The usual mistake in a rule is to look at a tensor that was not kept for it, which alone would name no operation.
+Operation::Rule naming_itself(Operation::Rule rule) {
+  return [rule = std::move(rule)](const Tensor& grad, const Call& call, InputGradients& inputs) {
+    try {
+      rule(grad, call, inputs);
+    } catch (const Error& error) {
+      throw Error(fmt::format("{}: in its rule, which has only the tensors that it .reads: {}", inputs.operation(),
+                              error.what()));
+    }
+  };
+}
+
 // Even a function without captures can read a global variable. So its results for some made-up values are noted at the
 // call, and compared now and then while it runs.
 struct Sample {
@@ -92,6 +104,7 @@ Tensor operate(Operation operation, std::vector<Tensor> inputs) {
   operation.tiling = {operation.tiling.axes, operation.tiling.summed_length};
   const std::string code = code_of(operation.forward, operation.rule, operation.fused);
   operation.forward = isolated(operation);
+  if (operation.rule) operation.rule = naming_itself(operation.rule);
   return operation.tiling.axes.empty() ? dispatch(std::move(operation), inputs)
                                        : checked(std::move(operation), inputs, code);
 }

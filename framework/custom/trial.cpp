@@ -12,8 +12,8 @@ namespace {
 using planner::Labels;
 
 // The size of the values at each position along the axis on trial. They begin moderate and end extreme, so that a
-// threshold or a clip is met too.
-constexpr std::array magnitudes{0.4, -0.9, 1.3, 0.2, -0.02, 3e-4, 0.0, 7.0, -40.0, 300.0, -2e4, 1e6};
+// threshold or a clip is met too. After them comes a NaN.
+constexpr std::array magnitudes{0.4, -0.9, 1.3, 0.2, -0.02, 3e-4, 0.0, 7.0, -40.0, 300.0, -2e4, 1e12};
 constexpr Index moderate = 4;
 
 // A trial is no part of the program: nothing records, defers or observes it.
@@ -77,7 +77,9 @@ std::vector<Tensor> Trial::made_up(char label, Index count) const {
     std::vector<double> values(shape.elements(), forms_[i].dtype == DType::boolean ? 1 : 0);
     for (Index k = 0; k < std::ssize(values) && is_float(forms_[i].dtype); ++k) {
       const double irregular = 0.5 + std::fmod(0.618 * static_cast<double>(k + 1) + 0.37 * static_cast<double>(i), 1);
-      values[k] = irregular * (inner == 0 ? 1 : magnitudes[k / inner % count]);
+      values[k] = irregular * (inner == 0                                    ? 1
+                               : k / inner % count == std::ssize(magnitudes) ? NAN
+                                                                             : magnitudes[k / inner % count]);
     }
     tensors[i] = kernels::cast(tensor(values, shape), forms_[i].dtype);
   }
@@ -112,14 +114,15 @@ std::vector<Tensor> Trial::outcomes(std::span<const Tensor> tensors, char label,
 bool Trial::check_cuts(bool with_rule) const {
   const Override scopes(context(), apart());
   for (const auto& [label, size] : sizes_) {
-    const std::vector<Tensor> tensors = made_up(label, magnitudes.size());
-    std::vector<Tensor> all, some, first_half, second_half;
+    const std::vector<Tensor> tensors = made_up(label, magnitudes.size() + 1);
+    std::vector<Tensor> all, with_nan, some, first_half, second_half;
     try {
       all = outcomes(tensors, label, 0, magnitudes.size(), with_rule);
+      with_nan = outcomes(tensors, label, 0, magnitudes.size() + 1, with_rule);
       some = outcomes(tensors, label, 0, moderate, with_rule);
       first_half = outcomes(tensors, label, 0, 1, with_rule);
       second_half = outcomes(tensors, label, 1, moderate, with_rule);
-    } catch (const Error&) {
+    } catch (const std::exception&) {
       return false;
     }
     // The planner joins the tiles of a tensor that has the axis, and adds up those of one that lacks it.
@@ -128,7 +131,8 @@ bool Trial::check_cuts(bool with_rule) const {
       const bool is_right = axis == std::string::npos
                                 ? agree(some[i], first_half[i] + second_half[i])
                                 : agree(some[i], concatenate({first_half[i], second_half[i]}, axis)) &&
-                                      agree(some[i], slice(all[i], axis, 0, moderate));
+                                      agree(some[i], slice(all[i], axis, 0, moderate)) &&
+                                      agree(some[i], slice(with_nan[i], axis, 0, moderate));
       require(is_right,
               "{}: it is declared fit for tiles, but its {} for one position depends on the others; use record, or in "
               "tiling.axes give a capital letter to each axis that it mixes",

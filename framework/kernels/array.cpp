@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "../runtime/memory.hpp"
+#include "../runtime/threads.hpp"
 #include "map.hpp"
 
 namespace pairgrad::kernels {
@@ -43,7 +44,9 @@ Array empty_in_order_of(const Array& like, const Shape& shape) {
 
 Array zeros(const Shape& shape, DType dtype) {
   Array result = empty(shape, dtype);
-  std::fill_n(result.memory.get(), result.size() * size_of(dtype), std::byte{0});
+  parallel_pieces(result.size() * size_of(dtype), 262144, [&](Index first, Index end) {
+    std::fill(result.memory.get() + first, result.memory.get() + end, std::byte{0});
+  });
   return result;
 }
 
@@ -142,6 +145,17 @@ Array contiguous(const Array& x) {
   if (is_contiguous(x)) return x;
   Array result = empty(x.shape, x.dtype);
   copy(x, result);
+  return result;
+}
+
+Array flip(const Array& x, const Axes& axes) {
+  Array backwards = x;  // The one array with negative strides, which only `copy` ever sees
+  for (const Index axis : x.size() > 0 ? axes : Axes{}) {
+    backwards = slice(backwards, static_cast<int>(axis), x.shape[static_cast<int>(axis)] - 1,
+                      x.shape[static_cast<int>(axis)], -1);
+  }
+  Array result = empty(x.shape, x.dtype);
+  copy(backwards, result);
   return result;
 }
 

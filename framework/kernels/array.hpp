@@ -60,11 +60,17 @@ Axes inverse(const Axes& order);
 Array contiguous(const Array& x);
 Array reshape(const Array& x, const Shape& shape);
 Array cast(const Array& x, DType dtype);
+/// A copy in reverse order along some axes.
+Array flip(const Array& x, const Axes& axes);
+
 /// Writes `from` over `to`, which has the same shape, converting the type.
 void copy(const Array& from, const Array& to);
 
 /// a + b for two arrays of one shape and type, not bool. Writes over either if it is writable.
 Array accumulate(Array a, Array b);
+
+/// The type, the shape and the values, as a tensor prints.
+std::string describe(const Array& x);
 
 /// A strided matrix in memory that someone else owns. A null `data` stands for an omitted argument.
 template <class T>

@@ -117,9 +117,22 @@ Attended attention(const AttentionInputs& in, const Array& out) {
   Attended result{out.defined() ? out : empty_heads_like(in.query, in.value.shape[-1]),
                   empty(in.query.shape.before(-1) + Shape{2}, in.query.dtype)};
   const AttentionInputs all = broadcast_over_heads(in);
-  parallel_pieces(heads, heads_per_task(in, heads), [&](Index first, Index end) {
-    with_float_type(in.query.dtype, [&]<class T>() { attend_heads<T>(all, result, {}, {}, {}, first, end); });
-  });
+  // With fewer heads than threads, a head's queries are shared out too.
+  const Index queries = in.query.shape[-2];
+  const bool is_short = heads == 0 || heads >= free_threads();
+  parallel_pieces(queries, is_short ? queries : std::max<Index>(288, divide_up(queries, 2 * free_threads())),
+                  [&](Index start, Index stop) {
+                    const auto some = [&](const Array& x) {
+                      return x.defined() ? slice(x, x.rank() - 2, start, stop - start) : x;
+                    };
+                    const AttentionInputs part{some(all.query), all.key,        all.value,
+                                               some(all.bias),  some(all.mask), some(all.dropout)};
+                    parallel_pieces(heads, heads_per_task(in, heads), [&](Index first, Index end) {
+                      with_float_type(in.query.dtype, [&]<class T>() {
+                        attend_heads<T>(part, {some(result.out), some(result.softmax)}, {}, {}, {}, first, end);
+                      });
+                    });
+                  });
   return result;
 }
 

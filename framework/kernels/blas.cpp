@@ -48,13 +48,6 @@ cxxblas::Transpose orientation(const Matrix<T>& x) {
 
 enum BlasBuild { serial, with_threads, with_openmp };
 
-// Not a serial build, which may not be thread-safe; no more callers than it may have buffers for; and no `ulimit -v`,
-// under which failing to map one would end the program.
-bool blas_is_safe() {
-  return openblas_get_parallel() != serial && threads() <= 32 &&
-         address_space_left() == std::numeric_limits<Index>::max();
-}
-
 template <class T>
 bool blas_accepts(const Matrix<T>& x) {
   return (is_row_major(x) || is_row_major(x.transposed())) &&
@@ -74,6 +67,13 @@ int users = 0;
 int shared_before = 1;
 
 }  // namespace
+
+// Not a serial build, which may not be thread-safe; no more callers than it may have buffers for; and no `ulimit -v`,
+// under which failing to map one would end the program.
+bool blas_is_safe() {
+  return openblas_get_parallel() != serial && threads() <= 32 &&
+         address_space_left() == std::numeric_limits<Index>::max();
+}
 
 OneBlasThread::OneBlasThread() {
   if (set_openmp) {

@@ -23,6 +23,9 @@ class OneBlasThread {
   int own_before_ = 1;
 };
 
+/// Whether several of our threads may call OpenBLAS at once.
+bool blas_is_safe();
+
 /// out = a b + start on the calling thread, unless BLAS cannot safely do that. Returns whether it did.
 template <class T>
 bool multiply_by_blas(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, const Matrix<T>& start);

@@ -49,13 +49,15 @@ struct Nest {
 
 }  // namespace
 
-void for_each_block(std::span<const Array* const> arrays, const std::function<void(const Block&)>& visit) {
+void for_each_block(std::span<const Array* const> arrays, const std::function<void(const Block&)>& visit,
+                    bool in_parallel) {
   const Index size = arrays[0]->size();
   if (size == 0) return;
   const auto is_one_run = [&](const Array* x) {
     return x->rank() == 0 || (x->shape == arrays[0]->shape && is_contiguous(*x));
   };
-  if ((size <= rows_per_task(1) || free_threads() == 1) && std::all_of(arrays.begin(), arrays.end(), is_one_run)) {
+  if ((size <= rows_per_task(1) || !in_parallel || free_threads() == 1) &&
+      std::all_of(arrays.begin(), arrays.end(), is_one_run)) {
     Block block{1, size, {}};
     for (std::size_t k = 0; k < arrays.size(); ++k)
       block.operands[k] = {arrays[k]->memory.get(), 0, arrays[k]->rank() > 0};
@@ -72,21 +74,32 @@ void for_each_block(std::span<const Array* const> arrays, const std::function<vo
   const Index blocks_down = divide_up(down.count, rows);
   const Index blocks = size / (across.count * down.count) * blocks_down * blocks_across;
 
-  parallel_pieces(blocks, block_size / (rows * columns), [&](Index first, Index end) {
-    for (Index number = first; number < end; ++number) {
-      std::array<Index, Shape::max_rank> start{number % blocks_across * columns,
-                                               number / blocks_across % blocks_down * rows};
-      Index outer = number / (blocks_across * blocks_down);
-      for (int i = 2; i < nest.depth; outer /= nest.loops[i++].count) start[i] = outer % nest.loops[i].count;
-
-      Block block{std::min(rows, down.count - start[1]), std::min(columns, across.count - start[0]), {}};
-      for (std::size_t k = 0; k < arrays.size(); ++k) {
-        Index offset = 0;
-        for (int i = 0; i < nest.depth; ++i) offset += start[i] * nest.loops[i].strides[k];
-        block.operands[k] = {arrays[k]->memory.get() + offset * size_of(arrays[k]->dtype), down.strides[k],
-                             across.strides[k]};
-      }
+  // From here on, the two innermost loops count blocks.
+  std::array<Loop, Shape::max_rank> loops = nest.loops;
+  loops[0].count = blocks_across;
+  loops[1].count = blocks_down;
+  for (int i = 0; i < std::max(2, nest.depth); ++i) {
+    for (std::size_t k = 0; k < arrays.size(); ++k)
+      loops[i].strides[k] *= size_of(arrays[k]->dtype) * (i == 0 ? columns : i == 1 ? rows : 1);
+  }
+  parallel_pieces(blocks, in_parallel ? block_size / (rows * columns) : blocks, [&](Index first, Index end) {
+    Block block{0, 0, {}};
+    for (std::size_t k = 0; k < arrays.size(); ++k)
+      block.operands[k] = {arrays[k]->memory.get(), down.strides[k], across.strides[k]};
+    std::array<Index, Shape::max_rank> position{};
+    const auto move = [&](int loop, Index steps) {
+      position[loop] += steps;
+      for (std::size_t k = 0; k < arrays.size(); ++k) block.operands[k].data += steps * loops[loop].strides[k];
+    };
+    for (Index i = 0, rest = first; rest > 0; rest /= loops[i++].count) move(i, rest % loops[i].count);
+    for (Index number = first;;) {
+      block.rows = std::min(rows, down.count - position[1] * rows);
+      block.columns = std::min(columns, across.count - position[0] * columns);
       visit(block);
+      if (++number == end) break;
+      int loop = 0;  // As an odometer turns
+      for (; position[loop] + 1 == loops[loop].count; ++loop) move(loop, -position[loop]);
+      move(loop, 1);
     }
   });
 }

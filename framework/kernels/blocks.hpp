@@ -28,6 +28,7 @@ struct Block {
 
 /// Covers arrays[0] with blocks, in parallel if it is large. The other arrays broadcast to its shape.
 /// A block's columns run along the axis on which arrays[0] is densest.
-void for_each_block(std::span<const Array* const> arrays, const std::function<void(const Block&)>& visit);
+void for_each_block(std::span<const Array* const> arrays, const std::function<void(const Block&)>& visit,
+                    bool in_parallel = true);
 
 }  // namespace pairgrad::kernels

@@ -1,68 +1,93 @@
 #include "indexing.hpp"
 
-#include <span>
-
 #include "../runtime/threads.hpp"
-#include "reduce.hpp"
+#include "blocks.hpp"
 
 namespace pairgrad::kernels {
+namespace {
+
+// Calls pair(value, entry) for each value and the entry of the table that its index picks. The table is walked as if it
+// were broadcast along the axis, and each index then moves that far along it.
+template <class Value, class Entry, class Pair>
+void for_each_pick(const Array& values, const Array& indices, const Array& table, int axis, bool in_parallel,
+                   Pair pair) {
+  Array start = table;
+  start.shape[axis] = 1;
+  const auto visit = [pair, step = table.strides[axis]](const Block& block) {
+    const Matrix<Value> own = block.matrix<Value>(0);
+    const Matrix<Index> picks = block.matrix<Index>(1);
+    const Matrix<Entry> entries = block.matrix<Entry>(2);
+    for (Index i = 0; i < own.rows; ++i) {
+      Value* row = own.row(i);
+      const Index* index = picks.row(i);
+      Entry* base = entries.row(i);
+      if (picks.column_stride == 0 && own.column_stride == 1 && entries.column_stride == 1) {
+        base += *index * step;  // One index picks a whole run.
+        for (Index j = 0; j < own.columns; ++j) pair(row[j], base[j]);
+      } else {
+        for (Index j = 0; j < own.columns; ++j) {
+          pair(row[j * own.column_stride], base[j * entries.column_stride + index[j * picks.column_stride] * step]);
+        }
+      }
+    }
+  };
+  for_each_block(std::array<const Array*, 3>{&values, &indices, &start}, visit, in_parallel);
+}
+
+}  // namespace
 
 void check_indices(std::string_view operation, const Array& indices, Index count) {
   require(indices.dtype == DType::int64, "{}: indices are {}, but must be int64; convert them with cast", operation,
           indices.dtype);
-  const Array dense = contiguous(indices);
-  for (const Index index : std::span(dense.data<Index>(), dense.size())) {
-    require(index >= 0 && index < count, "{}: index {} is outside [0, {})", operation, index, count);
+  Array distinct = indices;
+  for (int axis = 0; axis < indices.rank(); ++axis) {
+    if (indices.strides[axis] == 0) distinct.shape[axis] = std::min<Index>(1, indices.shape[axis]);
   }
+  const Array dense = contiguous(distinct);
+  parallel_pieces(dense.size(), 65536, [&, all = dense.data<Index>()](Index first, Index end) {
+    std::uint64_t signs = 0;  // An index is outside if it, or its distance from the last, is negative.
+    for (Index i = first; i < end; ++i) signs |= all[i] | (count - 1 - static_cast<std::uint64_t>(all[i]));
+    for (Index i = first; i < end && signs >> 63 != 0; ++i) {
+      require(all[i] >= 0 && all[i] < count, "{}: index {} is outside [0, {})", operation, all[i], count);
+    }
+  });
 }
 
-Array gather(const Array& x, const Array& indices) {
-  const Index n = indices.size();
-  const Index count = x.shape[1];
-  const Index inner = x.shape[2];
-  Array out = empty({x.shape[0], n, inner}, x.dtype);
-  with_type(x.dtype, [&]<class T>() {
-    parallel_pieces(x.shape[0] * n, rows_per_task(x.shape[0] * n, inner), [&](Index first, Index end) {
-      for (Index i = first; i < end; ++i) {
-        const Index source = i / n * count + indices.data<Index>()[i % n];
-        std::copy_n(x.data<T>() + source * inner, inner, out.data<T>() + i * inner);
-      }
-    });
+Array take(const Array& table, const Array& indices, int axis) {
+  Shape others = table.shape;
+  others[axis] = 1;
+  Array out = empty(broadcast_shapes("take", others, indices.shape), table.dtype);
+  with_type(table.dtype, [&]<class T>() {
+    for_each_pick<T, T>(out, indices, table, axis, true, [](T& value, T entry) { value = entry; });
   });
   return out;
 }
 
-Array scatter_add(const Array& values, const Array& indices, Index count) {
-  const Index n = indices.size();
-  const Index inner = values.shape[2];
+Array scatter(const Array& values, const Array& indices, int axis, const Shape& table) {
+  if (values.size() == 0) return zeros(table, values.dtype);
   // One index may come very often, and a long float32 sum loses digits.
-  // A small table gets a partial sum for each run of indices, while a large one is shared out by its rows.
-  const bool is_small = 4 * count <= n / (2 * free_threads());
-  const Index tasks = free_threads() == 1 || values.size() < 65536 ? 1 : divide_up(2 * free_threads(), values.shape[0]);
-  const Array out = zeros({is_small ? tasks : 1, values.shape[0], count, inner},
-                          is_float(values.dtype) ? DType::float64 : DType::int64);
-  with_type(values.dtype, [&]<class T>() {
-    using Sum = std::conditional_t<std::is_floating_point_v<T>, double, Index>;
-    parallel_pieces(values.shape[0] * tasks, rows_per_task(n * inner / tasks), [&](Index first_task, Index end) {
-      for (Index number = first_task; number < end; ++number) {
-        const Index outer = number / tasks;
-        const Index task = number % tasks;
-        const auto share = [&](Index total, bool is_cut) {
-          return is_cut ? std::pair{total * task / tasks, total * (task + 1) / tasks} : std::pair{Index{0}, total};
-        };
-        const auto [first, last] = share(n, is_small);
-        const auto [lowest, highest] = share(count, !is_small);
-        Sum* table = out.data<Sum>() + ((is_small ? task : 0) * values.shape[0] + outer) * count * inner;
-        for (Index i = first; i < last; ++i) {
-          const Index row = indices.data<Index>()[i];
-          if (row < lowest || row >= highest) continue;
-          const T* from = values.data<T>() + (outer * n + i) * inner;
-          for (Index j = 0; j < inner; ++j) table[row * inner + j] += from[j];
-        }
-      }
-    });
+  const Index most_terms = values.size() / (table.elements() / table[axis]);
+  const Array out = zeros(table, values.dtype == DType::float32 && most_terms > 1024 ? DType::float64 : values.dtype);
+  // No two threads may add to one entry, so they share out another axis of the table: the first that is long enough.
+  int shared = axis;
+  for (int i = table.rank() - 1; i >= 0; --i) {
+    if (i != axis && (shared == axis || table[i] >= std::min<Index>(table[shared], 2 * free_threads()))) shared = i;
+  }
+  const Index count = shared == axis ? 1 : table[shared];
+  const Index least = std::max(rows_per_task(values.size() / count), divide_up(32, out.strides[shared]));
+  parallel_pieces(count, std::max(least, divide_up(count, 2 * free_threads())), [&](Index first, Index end) {
+    const auto part = [&](const Array& x) {
+      return count == 1 || x.shape[shared] == 1 ? x : slice(x, shared, first, end - first);
+    };
+    const auto add = [&]<class T, class Sum>() {
+      for_each_pick<T, Sum>(part(values), part(indices), part(out), axis, false,
+                            [](T value, Sum& entry) { entry += value; });
+    };
+    if (values.dtype != out.dtype) return add.template operator()<float, double>();
+    if (!is_float(out.dtype)) return add.template operator()<Index, Index>();
+    with_float_type(out.dtype, [&]<class T>() { add.template operator()<T, T>(); });
   });
-  return cast(reshape(sum(out, {0}), out.shape.from(1)), values.dtype);
+  return cast(out, values.dtype);
 }
 
 }  // namespace pairgrad::kernels

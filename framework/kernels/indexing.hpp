@@ -2,16 +2,15 @@
 
 #include "array.hpp"
 
-// Arrays here are contiguous, and indices are int64.
 namespace pairgrad::kernels {
 
-/// Throws, naming `operation`, unless the array, which may be strided, is int64 and within [0, count).
+/// Throws, naming `operation`, unless the array is int64 and within [0, count).
 void check_indices(std::string_view operation, const Array& indices, Index count);
 
-/// x [outer, count, inner], indices [n] -> [outer, n, inner]
-Array gather(const Array& x, const Array& indices);
+/// result[i, j] = table[i, indices[i, j]], for axis 1. The two have one rank, and broadcast along the other axes.
+Array take(const Array& table, const Array& indices, int axis);
 
-/// The reverse: adds values [outer, n, inner] into zeros [outer, count, inner].
-Array scatter_add(const Array& values, const Array& indices, Index count);
+/// The reverse: adds `values`, which have the shape of such a result, into zeros of the table's shape.
+Array scatter(const Array& values, const Array& indices, int axis, const Shape& table);
 
 }  // namespace pairgrad::kernels

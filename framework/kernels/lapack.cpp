@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "../runtime/machine.hpp"
+#include "../runtime/threads.hpp"
 #include "blas.hpp"
 
 // Renamed so that user code shares no instantiation.
@@ -26,17 +27,21 @@ std::array<Array, Count> for_each_matrix(const Array& x, const std::array<Shape,
   require(address_space_left() > Index{160} << 20, "out of memory: OpenBLAS needs 160 MiB more than ulimit allows");
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
-  const OneBlasThread scope;
-  Dense matrix = Dense::from_shape({static_cast<std::size_t>(x.shape[-2]), static_cast<std::size_t>(x.shape[-1])});
-  for (Index i = 0, size = std::ssize(matrix); i * size < x.size(); ++i) {
-    std::copy_n(all.data<double>() + i * size, size, matrix.data());
-    const Array* result = results.data();
-    const auto store = [&](const auto& part) {
-      std::copy_n(part.template cbegin<xt::layout_type::row_major>(), part.size(),
-                  result++->data<double>() + i * part.size());
-    };
-    std::apply([&](const auto&... parts) { (store(parts), ...); }, decompose(matrix));
-  }
+  const Index size = x.shape.from(-2).elements();
+  const Index count = size == 0 ? 0 : x.size() / size;
+  parallel_pieces(count, blas_is_safe() ? rows_per_task(count, 64 * size) : count, [&](Index first, Index end) {
+    const OneBlasThread scope;
+    Dense matrix = Dense::from_shape({static_cast<std::size_t>(x.shape[-2]), static_cast<std::size_t>(x.shape[-1])});
+    for (Index i = first; i < end; ++i) {
+      std::copy_n(all.data<double>() + i * size, size, matrix.data());
+      const Array* result = results.data();
+      const auto store = [&](const auto& part) {
+        std::copy_n(part.template cbegin<xt::layout_type::row_major>(), part.size(),
+                    result++->data<double>() + i * part.size());
+      };
+      std::apply([&](const auto&... parts) { (store(parts), ...); }, decompose(matrix));
+    }
+  });
   for (Array& result : results) result = cast(result, x.dtype);
   return results;
 }

@@ -5,7 +5,7 @@
 namespace pairgrad::kernels {
 
 /// arrays[0] = formula(the others), which have its type and broadcast to its shape. It has an axis of stride 1, and is
-/// row-major if an input needs broadcasting.
+/// row-major if an input needs broadcasting. Either it or the first input may be bool where the others are not.
 void map_arrays(Formula formula, std::span<const Array*> arrays);
 
 template <class... Inputs>

@@ -49,16 +49,52 @@ void multiply_sharing_depth(const Matrix<T>& a, const Matrix<T>& b, const Array&
   copy(reshape(sum(partial, {0}), out.shape), out);
 }
 
+// Many tiny matrices, such as rotations, for which even setting up a vector kernel costs more than the arithmetic.
+// The arrays have one leading axis.
+template <class T>
+void multiply_tiny(const Array& a, const Array& b, const Array& out) {
+  parallel_pieces(out.shape[0], rows_per_task(out.shape[0], 64), [&](Index first, Index end) {
+    Matrix<T> left = matrix_of<T>(a, first), right = matrix_of<T>(b, first), result = matrix_of<T>(out, first);
+    const std::array steps{a.strides[0], b.strides[0], out.strides[0]};
+    for (Index number = 0; number < end - first; ++number) {
+      for (Index i = 0; i < result.rows; ++i) {
+        for (Index j = 0; j < result.columns; ++j) {
+          const T* row = left.row(i) + number * steps[0];
+          const T* column = right.data + j * right.column_stride + number * steps[1];
+          T sum = 0;
+#pragma GCC unroll 1
+          for (Index k = 0; k < left.columns; ++k) sum += row[k * left.column_stride] * column[k * right.row_stride];
+          result.row(i)[j + number * steps[2]] = sum;
+        }
+      }
+    }
+  });
+}
+
 template <class T>
 void multiply_all(const Array& a, const Array& b, const Array& out, const Array& start) {
   const Index matrices = out.shape.before(-2).elements();
   const Index rows = out.shape[-2];
   const Index depth = a.shape[-1];
   const Index products = std::max<Index>(1, rows * out.shape[-1] * depth);
+  if (matrices > 1 && products <= 64 && !start.defined()) {
+    const auto stacked = [&](const Array& x) { return Shape{matrices} + x.shape.from(-2); };
+    if (const std::optional<Array> results = reshaped_view(out, stacked(out))) {
+      return multiply_tiny<T>(reshape(a, stacked(a)), reshape(b, stacked(b)), *results);
+    }
+  }
   const Index wanted_tasks = free_threads() == 1 ? 1 : 2 * free_threads();
   const Index tasks_each = std::clamp<Index>(products / products_per_task, 1, divide_up(wanted_tasks, matrices));
   if (matrices == 1 && tasks_each == 1)
     return multiply(matrix_of<T>(a, 0), matrix_of<T>(b, 0), matrix_of<T>(out, 0), matrix_of<T>(start, 0));
+  if (matrices == 1 && rows < 8 * tasks_each && out.shape[-1] >= 256 * tasks_each) {
+    // Few rows against wide weights: each task takes some columns, and so reads only its part of the weights.
+    return parallel_pieces(
+        out.shape[-1], divide_up(divide_up(out.shape[-1], tasks_each), 64) * 64, [&](Index first, Index end) {
+          const auto part = [&](const Array& x) { return matrix_of<T>(x, 0).some_columns(first, end - first); };
+          multiply(matrix_of<T>(a, 0), part(b), part(out), part(start));
+        });
+  }
   if (matrices == 1 && depth > 4 * rows) {
     return multiply_sharing_depth(matrix_of<T>(a, 0), matrix_of<T>(b, 0), out, start, tasks_each);
   }

@@ -1,5 +1,10 @@
 #include "reduce.hpp"
 
+#include <cmath>
+#include <numeric>
+#include <tuple>
+#include <vector>
+
 #include "../runtime/threads.hpp"
 #include "map.hpp"
 
@@ -8,13 +13,27 @@ namespace {
 
 enum Reducing { summing, maximising };
 
+template <class T>
+using Bytes = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+
+// Bools are counted in int64, and are otherwise bytes, for which the compiler vectorises a loop.
+template <class T, Reducing Op>
+using Reduced = std::conditional_t<std::is_integral_v<T> && Op == summing, Index, T>;
+
 // in [count, inner] -> out [inner]
 template <class T, Reducing Op>
-void reduce_rows(const T* in, Index count, Index inner, T* out) {
+void reduce_rows(const T* in, Index count, Index inner, Reduced<T, Op>* out) {
   if constexpr (std::is_integral_v<T>) {
-    std::fill_n(out, inner, Op == summing ? 0 : std::numeric_limits<T>::min());
-    for (Index i = 0; i < count * inner; ++i)
-      out[i % inner] = Op == summing ? out[i % inner] + in[i] : std::max(out[i % inner], in[i]);
+    // A piece has at most 1,024 values, so a count of bools fits in 16 bits.
+    using Partial = std::conditional_t<sizeof(T) == 1 && Op == summing, std::uint16_t, T>;
+    const auto combined = [](auto a, T b) { return static_cast<decltype(a)>(Op == summing ? a + b : a > b ? a : b); };
+    constexpr T neutral = Op == summing ? 0 : std::numeric_limits<T>::min();
+    if (inner == 1) {
+      *out = std::accumulate(in, in + count, Partial{neutral}, combined);
+      return;
+    }
+    std::fill_n(out, inner, neutral);
+    for (Index i = 0; i < count; ++i) std::transform(out, out + inner, in + i * inner, out, combined);
   } else {
     (Op == summing ? routines<T>().sum : routines<T>().max)(in, count, inner, out);
   }
@@ -25,16 +44,17 @@ template <class T, Reducing Op>
 Array reduce_middle(const Array& x, Index outer, Index count, Index inner) {
   const Index piece = inner == 1 ? 1024 : 128;
   const Index pieces = std::max<Index>(1, divide_up(count, piece));
-  Array partial = empty({outer, pieces, inner}, x.dtype);
-  parallel_pieces(outer * pieces, rows_per_task(outer * pieces, std::min(piece, count) * inner),
-                  [&](Index first_task, Index end) {
-                    for (Index task = first_task; task < end; ++task) {
-                      const Index first = task % pieces * piece;
-                      reduce_rows<T, Op>(x.data<T>() + (task / pieces * count + first) * inner,
-                                         std::min(piece, count - first), inner, partial.data<T>() + task * inner);
-                    }
-                  });
-  return pieces == 1 ? partial : reduce_middle<T, Op>(partial, outer, pieces, inner);
+  using Out = Reduced<T, Op>;
+  Array partial = empty({outer, pieces, inner}, sizeof(Out) == 1 ? DType::boolean : dtype_of<Out>);
+  parallel_pieces(
+      outer * pieces, rows_per_task(outer * pieces, std::min(piece, count) * inner), [&](Index first_task, Index end) {
+        for (Index task = first_task, row = task / pieces, first = task % pieces * piece; task < end; ++task) {
+          reduce_rows<T, Op>(x.data<T>() + (row * count + first) * inner, std::min(piece, count - first), inner,
+                             partial.data<Out>() + task * inner);
+          if ((first += piece) >= count) std::tie(row, first) = std::pair{row + 1, 0};
+        }
+      });
+  return pieces == 1 ? partial : reduce_middle<Out, Op>(partial, outer, pieces, inner);
 }
 
 template <Reducing Op>
@@ -49,10 +69,11 @@ Array reduce(Array x, const Axes& axes) {
     const Index inner = x.shape.from(end).elements();
     Shape shape = x.shape;
     for (int axis = first; axis < end; ++axis) shape[axis] = 1;
-    const auto run = [&]<class T>() { return reduce_middle<T, Op>(contiguous(x), outer, count, inner); };
-    x = reshape(is_float(x.dtype) ? with_float_type(x.dtype, run) : run.template operator()<std::int64_t>(), shape);
+    x = reshape(
+        with_type(x.dtype, [&]<class T>() { return reduce_middle<Bytes<T>, Op>(contiguous(x), outer, count, inner); }),
+        shape);
   }
-  return x;
+  return Op == summing ? cast(x, std::max(x.dtype, DType::int64)) : x;
 }
 
 }  // namespace
@@ -60,6 +81,58 @@ Array reduce(Array x, const Axes& axes) {
 Array sum(const Array& x, const Axes& axes) { return reduce<summing>(x, axes); }
 
 Array max(const Array& x, const Axes& axes) { return reduce<maximising>(x, axes); }
+
+Array argmax(const Array& x, int axis) {
+  const Array dense = contiguous(x);
+  const Array tops = contiguous(max(dense, {axis}));
+  const Index count = x.shape[axis];
+  const Index inner = x.shape.from(axis + 1).elements();
+  Array out = empty(tops.shape, DType::int64);
+  with_type(x.dtype, [&]<class T>() {
+    parallel_pieces(tops.size(), rows_per_task(tops.size(), count), [&](Index first, Index end) {
+      for (Index i = first; i < end; ++i) {
+        const T* values = dense.data<T>() + (inner == 1 ? i * count : i / inner * count * inner + i % inner);
+        const T top = tops.data<T>()[i];
+        Index k = 0;
+        while (values[k * inner] < top || (std::isnan(top) && !std::isnan(values[k * inner]))) ++k;
+        out.data<Index>()[i] = k;
+      }
+    });
+  });
+  return out;
+}
+
+Array cumsum(const Array& x, int axis, bool backwards) {
+  const Array dense = contiguous(x);
+  Array out = empty(x.shape, x.dtype);
+  const Index count = x.shape[axis];
+  const Index inner = x.shape.from(axis + 1).elements();
+  const Index step = backwards ? -inner : inner;
+  constexpr Index width = 256;
+  const Index strips = divide_up(inner, width);
+  const Index tasks = x.size() == 0 ? 0 : x.shape.before(axis).elements() * strips;
+  const auto scan = [&]<class T, class Sum>() {
+    parallel_pieces(tasks, rows_per_task(tasks, count * std::min(width, inner)), [&](Index first, Index end) {
+      for (Index task = first; task < end; ++task) {
+        const Index start = (task / strips * count + (backwards ? count - 1 : 0)) * inner + task % strips * width;
+        const T* from = dense.data<T>() + start;
+        T* to = out.data<T>() + start;
+        if (Sum sum = 0; inner == 1) {
+          for (Index k = 0; k < count; ++k) to[k * step] = static_cast<T>(sum += from[k * step]);
+          continue;
+        }
+        std::array<Sum, width> sums{};
+        for (Index k = 0, columns = std::min(width, inner - task % strips * width); k < count; ++k) {
+          for (Index j = 0; j < columns; ++j) to[k * step + j] = static_cast<T>(sums[j] += from[k * step + j]);
+        }
+      }
+    });
+  };
+  // A long float32 sum would lose digits.
+  is_float(x.dtype) ? with_float_type(x.dtype, [&]<class T>() { scan.template operator()<T, double>(); })
+                    : scan.operator()<Index, Index>();
+  return out;
+}
 
 void add_onto_first(std::span<std::vector<Array>> lists, Formula sum) {
   Index work = 0;

@@ -5,7 +5,7 @@
 
 #include "routines.hpp"
 
-// These keep the reduced axes, with size 1. They take float or int64 arrays and distinct axes counted from the front.
+// These keep the reduced axes, with size 1. They take distinct axes counted from the front. Bools sum to int64.
 namespace pairgrad::kernels {
 
 /// Adds in a tree, so that the error grows with the logarithm of the count, whatever the number of threads.
@@ -14,6 +14,10 @@ Array sum(const Array& x, const Axes& axes);
 /// NaN if any value is. No reduced axis may be empty.
 Array max(const Array& x, const Axes& axes);
 
+/// The int64 position of the first largest value, or of the first NaN.
+Array argmax(const Array& x, int axis);
+/// The running sums of a float or int64 array, from the start of an axis or from its end.
+Array cumsum(const Array& x, int axis, bool backwards);
 /// Undoes broadcasting: sums `x` down to `shape`.
 Array sum_to(const Array& x, const Shape& shape);
 

@@ -6,7 +6,8 @@
 // The innermost loops, which vector/ has once for each instruction set. They work on raw memory, on one thread.
 namespace pairgrad::kernels {
 
-/// An element-wise function; vector/formulas.cpp says what each is. Those up to `unless_zero` also take integers.
+/// An element-wise function; vector/formulas.cpp says what each is. Those up to `unless_zero` also take integers and
+/// bools.
 enum class Formula {
   add,
   subtract,
@@ -14,6 +15,7 @@ enum class Formula {
   minimum,
   maximum,
   equal,
+  not_equal,
   less,
   less_or_equal,
   unless_zero,
@@ -25,6 +27,10 @@ enum class Formula {
   exponent_gradient,
   smaller_share,
   larger_share,
+  sin,
+  cos,
+  floor,
+  atan2,
   exp,
   log,
   sqrt,
@@ -72,6 +78,13 @@ struct Head {
   Matrix<T> of_query{}, of_key{}, of_value{}, of_bias{}, d_d_out{};
 };
 
+/// One step of an optimizer. Adam has the running means of the gradient and of its square, and SGD
+/// has a velocity, which `beta1` keeps.
+struct Descent {
+  double rate = 0, decay = 0, beta1 = 0, beta2 = 0, epsilon = 0;
+  double mean_correction = 1, square_correction = 1;  ///< Adam's means start at zero, which these factors make up for.
+};
+
 template <class T>
 struct Routines {
   using M = const Matrix<T>&;
@@ -98,6 +111,9 @@ struct Routines {
   void (*sum)(const T* in, Index count, Index inner, T* out);
   void (*max)(const T* in, Index count, Index inner, T* out);
 
+  /// `old` and `next` are the value and the moments, of which SGD's second is null. Returns whether `next` is finite.
+  bool (*descend)(const Descent& step, Index count, const T* gradient, const std::array<T*, 3>& old,
+                  const std::array<T*, 3>& next);
   /// How many values of scratch memory a head needs. That starts as zeros, and may serve heads that are no larger in
   /// turn.
   Index (*attention_scratch)(const Head<T>& head);
@@ -109,6 +125,8 @@ struct Routines {
 struct InstructionSet {
   const char* name;
   void (*map)(Formula formula, DType dtype, const Block& block);
+  /// Copies operand 1 of the block to operand 0. A float must fit in int64 if it is to become one.
+  void (*convert)(DType to, DType from, const Block& block);
   Routines<float> of_float;
   Routines<double> of_double;
 };

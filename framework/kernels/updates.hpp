@@ -1,20 +1,14 @@
 #pragma once
 
-#include "array.hpp"
+#include "routines.hpp"
 
 // What optimizers do with every parameter, each in one pass over it.
 namespace pairgrad::kernels {
 
 /// Summed in float64, where the squares of finite float32 values cannot overflow.
 double sum_of_squares(const Array& x);
-bool all_finite(const Array& x);
 
-struct MomentStep {
-  double beta1, beta2, decay, rate, correction, epsilon;
-};
-
-/// Replaces the running means of the gradient and of its square, and moves `value` against the first over the root of
-/// the second.
-void step_by_moments(const MomentStep& step, const Array& gradient, Array& value, Array& mean, Array& square);
+/// Replaces `state`, which is the value and its one or two moments, with new arrays. Returns whether they are finite.
+bool descend(const Descent& step, const Array& gradient, std::span<Array> state);
 
 }  // namespace pairgrad::kernels

@@ -27,11 +27,21 @@ void Rng::set_state(const State& state) {
   state_ = state;
 }
 
+void Rng::fill(std::span<std::uint64_t> words) {
+  if (!words.empty()) before_change();
+  State state = state_;
+  for (std::uint64_t& word : words) {
+    const auto [a, b, c, d] = state;
+    state = {a ^ b ^ d, a ^ b ^ c, a ^ c ^ (b << 17), std::rotl(b ^ d, 45)};
+    word = std::rotl(b * 5, 7) * 9;
+  }
+  state_ = state;
+}
+
 std::uint64_t Rng::bits() {
-  before_change();
-  const auto [a, b, c, d] = state_;
-  state_ = {a ^ b ^ d, a ^ b ^ c, a ^ c ^ (b << 17), std::rotl(b ^ d, 45)};
-  return std::rotl(b * 5, 7) * 9;
+  std::uint64_t word = 0;
+  fill({&word, 1});
+  return word;
 }
 
 double Rng::uniform() { return static_cast<double>(bits() >> 11) * 0x1p-53; }

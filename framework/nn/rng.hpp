@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 
 #include "../base/identity.hpp"
 #include "../base/shape.hpp"
@@ -24,6 +25,8 @@ class Rng {
 
   /// 64 random bits.
   std::uint64_t bits();
+  /// The same as so many calls of that, but faster.
+  void fill(std::span<std::uint64_t> words);
   /// Uniform in [0, 1).
   double uniform();
   /// Standard normal.

@@ -1,6 +1,5 @@
 #include "arithmetic.hpp"
 
-#include "../kernels/on_xtensor.hpp"
 #include "../kernels/reduce.hpp"
 #include "creation.hpp"
 #include "definition.hpp"
@@ -13,7 +12,6 @@ namespace {
 using detail::map_result;
 using kernels::Array;
 using kernels::Formula;
-using kernels::map;
 using kernels::map_over;
 using T = const Tensor&;
 
@@ -82,10 +80,13 @@ Array with_both(Array g, const Call& call) {
 // What `a` gets of the gradient of maximum(a, b).
 Tensor share_of_larger(T g, T a, T b) { return where(a == b, g / 2, where(a < b, 0, g)); }
 
+// `first` is 1 to swap the operands.
 Tensor compare(const char* name, const Operand& left, const Operand& right, Formula holds, std::size_t first = 0) {
-  const Operands operands(name, left, right);
+  const Operands operands(name, left, right, DType::boolean);
   const auto forward = [=](Call& call) {
-    return kernels::cast(map(holds, call[first], call[1 - first]), DType::boolean);
+    Array out = call.into.defined() ? std::move(call.into) : kernels::empty(call.shape, DType::boolean);
+    kernels::map_into(out, holds, call[first], call[1 - first]);
+    return out;
   };
   return dispatch(
       {.name = name, .shape = operands.shape, .dtype = DType::boolean, .forward = forward, .tiling = {element_wise}},
@@ -151,6 +152,12 @@ Tensor operator-(const Tensor& x) { return x * -1; }
 Tensor pow(const Operand& base, const Operand& exponent) {
   const Operands operands("pow", base, exponent);
   if (is_float(operands.tensors[0].dtype())) {
+    // Small whole powers are exact as products, and far faster.
+    const Tensor& x = operands.tensors[0];
+    const double number = exponent.is_number() ? exponent.tensor().item() : 0;
+    if (number == 2) return square(x);
+    if (number == 3) return square(x) * x;
+    if (number == 4) return square(square(x));
     // At a base of 0, the formulas would multiply 0 by infinity where the derivative is 0.
     return binary(operands, {.name = "pow",
                              .forward = Formula::power,
@@ -172,9 +179,7 @@ Tensor pow(const Operand& base, const Operand& exponent) {
 
 Tensor atan2(const Operand& y, const Operand& x) {
   const Operands operands("atan2", y, x, DType::float32);
-  const auto forward = [](Call& call) {
-    return kernels::atan2(kernels::broadcast(call[0], call.shape), kernels::broadcast(call[1], call.shape));
-  };
+  const auto forward = [](Call& call) { return map_result(call, Formula::atan2, call[0], call[1]); };
   const auto rule = [](T g, const Call& call, InputGradients& inputs) {
     const Tensor squares = square(call.inputs[0]) + square(call.inputs[1]);
     const Tensor share = g / where(squares, squares, 1);
@@ -216,17 +221,16 @@ Tensor maximum(const Operand& left, const Operand& right) {
 Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
   const std::vector<bool> crossed = (low > high).to_vector<bool>();
   require(std::find(crossed.begin(), crossed.end(), true) == crossed.end(), "clamp: low is above high");
+  if (!is_float(std::max({x.dtype(), low.least_dtype(), high.least_dtype()}))) return minimum(maximum(x, low), high);
   // Minimum and maximum alone would halve the gradient of a value that lies on a bound.
   return where(x >= low && x <= high, x, minimum(maximum(detail::constant(x), low), high));
 }
 
 Tensor where(const Tensor& condition, const Operand& yes, const Operand& no) {
-  const Operands operands("where", yes, no);
+  const Operands operands("where", yes, no, DType::boolean);
   const auto& [a, b] = operands.tensors;
   static constexpr Formula pick = Formula::unless_zero;
-  const auto forward = [](Call& call) {
-    return map_result(call, pick, kernels::cast(call[0], call[1].dtype), call[1], call[2]);
-  };
+  const auto forward = [](Call& call) { return map_result(call, pick, call[0], call[1], call[2]); };
   const auto rule = [](T g, const Call& call, InputGradients& inputs) {
     if (inputs.wanted(1)) inputs.add(1, sum_to(where(call.inputs[0], g, 0), inputs.shape(1)));
     if (inputs.wanted(2)) inputs.add(2, sum_to(where(call.inputs[0], 0, g), inputs.shape(2)));
@@ -243,7 +247,7 @@ Tensor where(const Tensor& condition, const Operand& yes, const Operand& no) {
 }
 
 Tensor operator==(const Operand& left, const Operand& right) { return compare("==", left, right, Formula::equal); }
-Tensor operator!=(const Operand& left, const Operand& right) { return !(left == right); }
+Tensor operator!=(const Operand& left, const Operand& right) { return compare("!=", left, right, Formula::not_equal); }
 Tensor operator<(const Operand& left, const Operand& right) { return compare("<", left, right, Formula::less); }
 Tensor operator<=(const Operand& left, const Operand& right) {
   return compare("<=", left, right, Formula::less_or_equal);
@@ -254,15 +258,13 @@ Tensor operator>=(const Operand& left, const Operand& right) {
 }
 
 Tensor operator&&(const Tensor& left, const Tensor& right) {
-  broadcast_shapes("&&", left.shape(), right.shape());
-  return where(left, cast(right, DType::boolean), false);
+  return compare("&&", cast(left, DType::boolean), cast(right, DType::boolean), Formula::minimum);
 }
 
 Tensor operator||(const Tensor& left, const Tensor& right) {
-  broadcast_shapes("||", left.shape(), right.shape());
-  return where(left, true, cast(right, DType::boolean));
+  return compare("||", cast(left, DType::boolean), cast(right, DType::boolean), Formula::maximum);
 }
 
-Tensor operator!(const Tensor& x) { return x == 0; }
+Tensor operator!(const Tensor& x) { return x == false; }
 
 }  // namespace pairgrad

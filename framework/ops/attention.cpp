@@ -9,6 +9,7 @@
 #include "einsum.hpp"
 #include "joining.hpp"
 #include "masks.hpp"
+#include "products.hpp"
 #include "reductions.hpp"
 #include "shapes.hpp"
 #include "types.hpp"
@@ -61,6 +62,19 @@ Array attend(Call& call) {
   return attended.out;
 }
 
+double scale_for(const Tensor& key) { return 1 / std::sqrt(std::max<Index>(1, key.shape()[-1])); }
+
+// The softmax of the logits, and which queries see no key. Those attend evenly, whatever their logits are.
+std::pair<Tensor, Tensor> weights_of(const Tensor& scaled_query, const Tensor& key, const Tensor& bias,
+                                     const Tensor& mask) {
+  constexpr double left_out = -std::numeric_limits<double>::infinity();
+  Tensor logits = einsum("...qd,...kd->...qk", scaled_query, key);
+  if (bias.defined()) logits += bias;
+  if (mask.defined()) logits = where(mask, logits, left_out);
+  const Tensor is_blind = max(detail::constant(logits), -1, true) == left_out;
+  return {softmax(where(is_blind, 0, logits)), is_blind};
+}
+
 using FourGradients = std::array<Tensor, 4>;  // Of the query, the key, the value and the bias
 
 // The kernel never holds the weights, so the rule computes them again. The planner then keeps them to its tiles.
@@ -68,16 +82,9 @@ using FourGradients = std::array<Tensor, 4>;  // Of the query, the key, the valu
 FourGradients gradients_of(std::span<const Tensor> in, const Tensor& g, bool with_bias) {
   const Tensor &key = in[1], &value = in[2], &bias = in[3], &mask = in[4], &dropout = in[5];
   const auto dropped = [&](const Tensor& x) { return dropout.defined() ? x * dropout : x; };
-  constexpr double left_out = -std::numeric_limits<double>::infinity();
-  const double scale = 1 / std::sqrt(std::max<Index>(1, key.shape()[-1]));
+  const double scale = scale_for(key);
   const Tensor query = in[0] * scale;
-
-  Tensor logits = einsum("...qd,...kd->...qk", query, key);
-  if (bias.defined()) logits += bias;
-  if (mask.defined()) logits = where(mask, logits, left_out);
-  // A query that sees no key attends evenly, whatever its logits are.
-  const Tensor is_blind = max(detail::constant(logits), -1, true) == left_out;
-  const Tensor weights = softmax(where(is_blind, 0, logits));
+  const auto [weights, is_blind] = weights_of(query, key, bias, mask);
   const Tensor d_weights = dropped(einsum("...qe,...ke->...qk", where(is_blind, 0, g), value));
   const Tensor d_logits = weights * (d_weights - sum(weights * d_weights, -1, true));
   return {einsum("...qk,...kd->...qd", d_logits, key) * scale, einsum("...qk,...qd->...kd", d_logits, query),
@@ -172,6 +179,15 @@ Tensor attention(Tensor query, Tensor key, Tensor value, const AttentionOptions&
   for (Tensor* x : {&query, &key, &value}) *x = broadcast_to(*x, leading + x->shape().from(-2));
   const Shape logits = leading + Shape{query.shape()[-2], key.shape()[-2]};
   const DType dtype = query.dtype();
+  const Tensor bias = per_key("bias", options.bias, logits, dtype);
+  const Tensor mask = per_key("mask", visible_keys(options, logits, dtype), logits, dtype);
+  const Tensor dropout = per_key("dropout", options.dropout, logits, dtype);
+  // The kernel rearranges the keys and the values for many queries, and wants them in the first-level cache. For a lone
+  // query or a very wide head, the plain products are faster, and their logits are no larger than their factors.
+  if (!mask.defined() && !dropout.defined() && logits[-1] > 64 &&
+      (logits[-2] == 1 || key.shape()[-1] >= std::max<Index>(192, logits[-1] / 4))) {
+    return matmul(weights_of(query * scale_for(key), key, bias, {}).first, value);
+  }
   // Heads are usually merged next, which then needs no copy.
   Axes order = in_sequence(logits.rank());
   if (order.rank() > 2) std::swap(order[-3], order[-2]);
@@ -182,9 +198,7 @@ Tensor attention(Tensor query, Tensor key, Tensor value, const AttentionOptions&
                    .rule = attention_rule,
                    .fused = attend_backward,
                    .tiling = {.axes = "...qD,...KD,...KE,...qK->...qE", .summed_length = logits[-1], .order = order}},
-                  {query, key, value, per_key("bias", options.bias, logits, dtype),
-                   per_key("mask", visible_keys(options, logits, dtype), logits, dtype),
-                   per_key("dropout", options.dropout, logits, dtype)});
+                  {query, key, value, bias, mask, dropout});
 }
 
 }  // namespace pairgrad

@@ -6,10 +6,11 @@
 // What the definitions of the built-in operations share.
 namespace pairgrad::detail {
 
-/// formula(first, others...) as the result of a call.
+/// formula(first, others...) as the result of a call, in the type of the last.
 template <class... Others>
 kernels::Array map_result(Call& call, kernels::Formula formula, const kernels::Array& first, const Others&... others) {
-  kernels::Array out = call.into.defined() ? std::move(call.into) : kernels::empty(call.shape, first.dtype);
+  const DType dtype = std::array{first.dtype, others.dtype...}.back();
+  kernels::Array out = call.into.defined() ? std::move(call.into) : kernels::empty(call.shape, dtype);
   kernels::map_into(out, formula, first, others...);
   return out;
 }

@@ -2,7 +2,6 @@
 
 #include <numbers>
 
-#include "../kernels/on_xtensor.hpp"
 #include "arithmetic.hpp"
 #include "call_log.hpp"
 #include "definition.hpp"
@@ -18,8 +17,7 @@ using T = const Tensor&;
 // A function y = f(x). Its rule turns the gradient `g` of y into that of x, which by the chain rule is g f'(x).
 struct Unary {
   const char* name;
-  Formula forward{};
-  Array (*plain_forward)(const Array& x) = nullptr;  // In its place, for one that has no vector kernel
+  Formula forward;
   Tensor (*rule)(T g, T x, T y);
   std::optional<Formula> fused{};   // The rule in one pass, from `g` and the one tensor that it reads
   std::optional<Formula> second{};  // Likewise that rule's own derivative, for the activations that models are full of
@@ -46,9 +44,7 @@ Tensor fused_rule(const Unary& f, T g, T read) {
 
 Tensor unary(const Tensor& input, const Unary& f) {
   const Tensor x = detail::as_float(input);
-  const auto forward = [formula = f.forward, plain = f.plain_forward](Call& call) {
-    return plain ? plain(call[0]) : detail::map_result(call, formula, call[0]);
-  };
+  const auto forward = [formula = f.forward](Call& call) { return detail::map_result(call, formula, call[0]); };
   const auto rule = [f](T g, const Call& call, InputGradients& inputs) {
     const Tensor& y = call.result;
     inputs.add(0, f.second ? fused_rule(f, g, f.reads.result ? y : call.inputs[0]) : f.rule(g, call.inputs[0], y));
@@ -119,19 +115,18 @@ Tensor tanh(const Tensor& x) {
 }
 
 Tensor sin(const Tensor& x) {
-  return unary(x, {.name = "sin", .plain_forward = kernels::sin, .rule = [](T g, T x, T) { return g * cos(x); }});
+  return unary(x, {.name = "sin", .forward = Formula::sin, .rule = [](T g, T x, T) { return g * cos(x); }});
 }
 
 Tensor cos(const Tensor& x) {
-  return unary(x, {.name = "cos", .plain_forward = kernels::cos, .rule = [](T g, T x, T) { return -g * sin(x); }});
+  return unary(x, {.name = "cos", .forward = Formula::cos, .rule = [](T g, T x, T) { return -g * sin(x); }});
 }
 
 Tensor floor(const Tensor& x) {
   if (!is_float(x.dtype())) return x;
-  return unary(x, {.name = "floor",
-                   .plain_forward = kernels::floor,
-                   .rule = [](T g, T, T) { return g * 0; },
-                   .reads = reads::nothing});
+  return unary(
+      x,
+      {.name = "floor", .forward = Formula::floor, .rule = [](T g, T, T) { return g * 0; }, .reads = reads::nothing});
 }
 
 Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)

@@ -34,6 +34,15 @@ Tensor cdist(const Tensor& a, const Tensor& b, double p) {
           "cdist: shapes {} and {} do not fit [..., N, d] and [..., M, d]", a.shape(), b.shape());
   broadcast_shapes("cdist", a.shape().before(-2), b.shape().before(-2));
   require(p >= 1, "cdist: p must be at least 1, but is {}", p);
+  if (p == 2 && a.shape()[-1] >= 32 && a.dtype() == DType::float32 && b.dtype() == DType::float32) {
+    // |a - b|² = |a|² + |b|² - 2 a·b, which is a product. The subtraction cancels digits, so it is done in float64.
+    const Tensor left = cast(a, DType::float64);
+    const Tensor right = transpose(cast(b, DType::float64));
+    const Tensor sizes = sum(square(left), -1, true) + sum(square(right), -2, true);
+    const Tensor squares = sizes - matmul(2 * left, right);
+    const Tensor is_zero = squares <= 0x1p-48 * detail::constant(sizes);
+    return where(is_zero, 0, cast(sqrt(where(is_zero, 1, squares)), DType::float32));
+  }
   // With the coordinates outermost, the kernels get long rows.
   return norm(unsqueeze(transpose(a), -1) - unsqueeze(contiguous(transpose(b)), -2), p, -3);
 }

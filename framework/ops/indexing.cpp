@@ -4,6 +4,7 @@
 #include "arithmetic.hpp"
 #include "creation.hpp"
 #include "definition.hpp"
+#include "joining.hpp"
 #include "shapes.hpp"
 
 namespace pairgrad {
@@ -16,92 +17,75 @@ Tensor column_less_row(std::string_view name, const Tensor& x) {
   return arange(x.shape()[-1]) - unsqueeze(arange(x.shape()[-2]), 1);
 }
 
-// Where the elements that `indices` pick along an axis lie in a row-major tensor of this shape.
-Array flat_positions(const Shape& shape, const Array& indices, int axis, const Shape& extent) {
-  const AtOnce at_once;
-  Tensor others = zeros({}, DType::int64);
-  for (int i = 0; i < shape.rank(); ++i) {
-    others = unsqueeze(others * shape[i], -1) + arange(i == axis ? 1 : extent[i]);
-  }
-  return kernels::contiguous(others + Tensor(indices) * shape.from(axis + 1).elements());
-}
-
-Array as_list(const Array& x) { return kernels::reshape(kernels::contiguous(x), {1, x.size(), 1}); }
-
-// Picking elements from a table, and adding values into a table of zeros at the same places, are each other's gradient.
-// `Picking` has the two kernels, and the axes of the table, of the indices and of the values.
-template <class Picking>
-Tensor scattered(const Picking& how, const Tensor& values, const Tensor& indices, const Shape& table);
-
-template <class Picking>
-Tensor taken(const Picking& how, const Tensor& table, const Tensor& indices, const Shape& shape) {
-  const auto rule = [how](const Tensor& g, const Call& call, InputGradients& inputs) {
-    inputs.add(0, scattered(how, g, call.inputs[1], inputs.shape(0)));
-  };
-  return dispatch({.name = how.name,
-                   .shape = shape,
-                   .dtype = table.dtype(),
-                   .forward = [how](Call& call) { return kernels::reshape(how.take(call[0], call[1]), call.shape); },
-                   .rule = rule,
-                   .reads = reads::inputs(1),
-                   .tiling = {how.table_axes + ',' + how.index_axes + "->" + how.value_axes}},
-                  {table, indices});
-}
-
-template <class Picking>
-Tensor scattered(const Picking& how, const Tensor& values, const Tensor& indices, const Shape& table) {
-  const auto forward = [how](Call& call) {
-    return kernels::reshape(how.scatter(call[0], call[1], call.shape), call.shape);
-  };
-  const auto rule = [how](const Tensor& g, const Call& call, InputGradients& inputs) {
-    inputs.add(0, taken(how, g, call.inputs[1], inputs.shape(0)));
-  };
-  return dispatch({.name = how.name,
-                   .shape = table,
-                   .dtype = values.dtype(),
-                   .forward = forward,
-                   .rule = rule,
-                   .reads = reads::inputs(1),
-                   .tiling = {how.value_axes + ',' + how.index_axes + "->" + how.table_axes}},
-                  {values, indices});
-}
-
-// Each index picks a whole slice.
-struct Slices {
+// Picking entries from a table, and adding values into a table of zeros at the same places, are each other's gradient.
+struct Picking {
   const char* name;
   int axis;
-  std::string table_axes, index_axes, value_axes;
-
-  Array take(const Array& table, const Array& indices) const {
-    return kernels::gather(in_three_axes(table, table.shape, table.shape[axis]), kernels::contiguous(indices));
-  }
-  Array scatter(const Array& values, const Array& indices, const Shape& table) const {
-    return kernels::scatter_add(in_three_axes(values, table, indices.size()), kernels::contiguous(indices),
-                                table[axis]);
-  }
-  Array in_three_axes(const Array& x, const Shape& table, Index middle) const {
-    return kernels::reshape(kernels::contiguous(x),
-                            {table.before(axis).elements(), middle, table.from(axis + 1).elements()});
-  }
-};
-
-// Each index picks one element. Along the other axes the indices either broadcast, or cover a corner of the table.
-struct SingleElements {
-  const char* name;
-  int axis;
-  bool broadcasts;
+  bool picks_slices;  // Each index then picks a whole slice, and not one element.
   std::string table_axes, index_axes = table_axes, value_axes = table_axes;
 
-  Array take(const Array& table, const Array& indices) const {
-    return kernels::gather(as_list(table), positions(table.shape, indices));
+  Tensor take(const Tensor& table, const Tensor& indices, const Shape& shape) const {
+    const auto forward = [*this](Call& call) {
+      const Array entries = kernels::reshape(call[0], as_table(call[0].shape));
+      return kernels::reshape(kernels::take(entries, as_indices(call[1]), along()), call.shape);
+    };
+    const auto rule = [*this](const Tensor& g, const Call& call, InputGradients& inputs) {
+      inputs.add(0, scatter(g, call.inputs[1], inputs.shape(0)));
+    };
+    return dispatch({.name = name,
+                     .shape = shape,
+                     .dtype = table.dtype(),
+                     .forward = forward,
+                     .rule = rule,
+                     .reads = reads::inputs(1),
+                     .tiling = {table_axes + ',' + index_axes + "->" + value_axes}},
+                    {table, indices});
   }
-  Array scatter(const Array& values, const Array& indices, const Shape& table) const {
-    return kernels::scatter_add(as_list(values), positions(table, indices), table.elements());
+
+  Tensor scatter(const Tensor& values, const Tensor& indices, const Shape& table) const {
+    const auto forward = [*this](Call& call) {
+      const Shape entries = as_table(call.shape);
+      const Array terms = picks_slices ? kernels::reshape(call[0], {entries[0], call[1].size(), entries[2]}) : call[0];
+      return kernels::reshape(kernels::scatter(terms, as_indices(call[1]), along(), entries), call.shape);
+    };
+    const auto rule = [*this](const Tensor& g, const Call& call, InputGradients& inputs) {
+      inputs.add(0, take(g, call.inputs[1], inputs.shape(0)));
+    };
+    return dispatch({.name = name,
+                     .shape = table,
+                     .dtype = values.dtype(),
+                     .forward = forward,
+                     .rule = rule,
+                     .reads = reads::inputs(1),
+                     .tiling = {value_axes + ',' + index_axes + "->" + table_axes}},
+                    {values, indices});
   }
-  Array positions(const Shape& table, const Array& indices) const {
-    return flat_positions(table, indices, axis, broadcasts ? table : indices.shape);
+
+  // To the kernels, slices are the elements of [outer, count, inner] under indices that broadcast from [1, n, 1].
+  Shape as_table(const Shape& shape) const {
+    return picks_slices ? Shape{shape.before(axis).elements(), shape[axis], shape.from(axis + 1).elements()} : shape;
   }
+  Array as_indices(const Array& indices) const {
+    return picks_slices ? kernels::reshape(indices, {1, indices.size(), 1}) : indices;
+  }
+  int along() const { return picks_slices ? 1 : axis; }
 };
+
+Tensor flipped(const Tensor& x, const Axes& axes) {
+  std::string labels = detail::letters(x.rank());
+  for (const Index axis : axes) labels[axis] = 'A';
+  const auto rule = [axes](const Tensor& g, const Call& /*call*/, InputGradients& inputs) {
+    inputs.add(0, flipped(g, axes));
+  };
+  return dispatch({.name = "flip",
+                   .shape = x.shape(),
+                   .dtype = x.dtype(),
+                   .forward = [axes](Call& call) { return kernels::flip(call[0], axes); },
+                   .rule = rule,
+                   .reads = reads::nothing,
+                   .tiling = {labels + "->" + labels}},
+                  {x});
+}
 
 }  // namespace
 
@@ -114,7 +98,7 @@ Tensor gather(const Tensor& x, const Tensor& indices, Axis axis) {
   const std::string picked = x.size() <= 32768 ? result.substr(axis, indices.rank()) : std::string(indices.rank(), 'I');
   result.replace(axis, indices.rank(), picked);
   const std::string table = std::string(result).replace(axis, indices.rank(), "N");
-  return taken(Slices{"gather", axis, table, picked, result}, x, indices, shape);
+  return Picking{"gather", axis, true, table, picked, result}.take(x, indices, shape);
 }
 
 Tensor take_along_dim(const Tensor& x, const Tensor& indices, Axis axis) {
@@ -128,8 +112,8 @@ Tensor take_along_dim(const Tensor& x, const Tensor& indices, Axis axis) {
   kernels::check_indices("take_along_dim", indices, x.shape()[axis]);
   Shape shape = x.shape();
   shape[axis] = 1;
-  return taken(SingleElements{"take_along_dim", axis, true, detail::letters(x.rank()).replace(axis, 1, "A")}, x,
-               indices, broadcast_shapes("take_along_dim", shape, indices.shape()));
+  const Picking picking{"take_along_dim", axis, false, detail::letters(x.rank()).replace(axis, 1, "A")};
+  return picking.take(x, indices, broadcast_shapes("take_along_dim", shape, indices.shape()));
 }
 
 Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& indices, const Tensor& source) {
@@ -143,21 +127,24 @@ Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& indices, const Tens
   }
   const Tensor added = cast(source, std::max({DType::int64, x.dtype(), source.dtype()}));
   kernels::check_indices("scatter_add", indices, x.shape()[axis]);
-  std::string axes = detail::letters(x.rank());
-  for (int i = 0; i < x.rank(); ++i) axes[i] = i == axis || source.shape()[i] != x.shape()[i] ? 'A' : axes[i];
-  return x + scattered(SingleElements{"scatter_add", axis, false, axes}, added, indices, x.shape());
+  Shape corner = source.shape();  // The part of `x` that the source reaches
+  corner[axis] = x.shape()[axis];
+  Tensor sums = Picking{"scatter_add", axis, false, detail::letters(x.rank()).replace(axis, 1, "A")}.scatter(
+      added, indices, corner);
+  for (int i = 0; i < x.rank(); ++i) {
+    if (corner[i] < x.shape()[i]) sums = pad(sums, i, 0, x.shape()[i] - corner[i]);
+  }
+  return x + sums;
 }
 
 Tensor flip(const Tensor& x, const Over& over) {
-  Tensor result = detail::unchanged(x);
-  std::vector<bool> flipped(x.rank());
+  Axes axes;
   for (const Index given : over.axes.value_or(in_sequence(x.rank()))) {
     const int axis = checked_axis("flip", x.shape(), given);
-    require(!flipped[axis], "flip: axis {} of {} is named twice", axis, x.shape());
-    flipped[axis] = true;
-    result = gather(result, arange(x.shape()[axis] - 1, -1, -1), axis);
+    require(std::count(axes.begin(), axes.end(), axis) == 0, "flip: axis {} of {} is named twice", axis, x.shape());
+    axes.push_back(axis);
   }
-  return result;
+  return flipped(x, axes);
 }
 
 Tensor one_hot(const Tensor& indices, Count classes, DType dtype) {

@@ -90,6 +90,16 @@ void eigh_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
   inputs.add(0, first_order_if(are_equal(w) && !identity_for(w), total, g, call, inputs));
 }
 
+// Written out, a stack of tiny determinants is a few passes over long rows, and needs no call of LAPACK for each.
+Tensor small_det(const Tensor& x) {
+  const Index n = x.shape()[-1];
+  const std::vector<Tensor> a = chunk(contiguous(transpose(reshape(x, {x.size() / (n * n), n * n}))), n * n);
+  const auto minor = [&](int i, int j, int k, int l) { return a[i] * a[j] - a[k] * a[l]; };
+  return reshape(
+      n == 2 ? minor(0, 3, 1, 2) : a[0] * minor(4, 8, 5, 7) - a[1] * minor(3, 8, 5, 6) + a[2] * minor(3, 7, 4, 6),
+      x.shape().before(-2));
+}
+
 // The determinant's derivative: for each element, the signed determinant of the matrix without its row and column.
 // That holds at every order, also for a singular matrix, but takes n^4 values.
 Tensor cofactors(const Tensor& x) {
@@ -149,6 +159,7 @@ std::array<Tensor, 2> eigh(const Tensor& x) {
 
 Tensor det(const Tensor& x) {
   const Tensor input = checked_matrices("det", x, true);
+  if (x.shape()[-1] == 2 || x.shape()[-1] == 3) return cast(small_det(cast(input, DType::float64)), input.dtype());
   const auto rule = [](const Tensor& g, const Call& call, InputGradients& inputs) {
     inputs.add(0, as_column(as_column(g)) * cofactors(call.inputs[0]));
   };

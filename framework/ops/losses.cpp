@@ -26,7 +26,7 @@ class Weighting {
     require(targets.shape() == entries, "{}: the targets are {}, but must be {}", name, targets.shape(), entries);
     if (!mask.defined()) return;
     require_same_axes(name, "mask", mask, entries);
-    require(sum(mask < 0).item() == 0, "{}: the mask holds a negative weight", name);
+    require(any(mask < 0).item() == 0, "{}: the mask holds a negative weight", name);
   }
 
   // Padding often holds -1 or NaN, which multiplying by zero would not remove.
@@ -109,7 +109,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& m
 Tensor binary_cross_entropy(const Tensor& logits, const Tensor& targets, const Tensor& mask) {
   const Weighting weighting("binary_cross_entropy", logits.shape(), targets, mask);
   const Tensor p = weighting.cleared(targets);
-  require(sum(p < 0 || p > 1).item() == 0, "binary_cross_entropy: a target lies outside [0, 1]");
+  require(any(p < 0 || p > 1).item() == 0, "binary_cross_entropy: a target lies outside [0, 1]");
   // A certain and right answer costs nothing, where the formula gives zero times infinity.
   constexpr double infinity = std::numeric_limits<double>::infinity();
   const Tensor certain = (p == 0 && logits == -infinity) || (p == 1 && logits == infinity);

@@ -1,14 +1,12 @@
 #include "reductions.hpp"
 
 #include "../autodiff/scheduler.hpp"
-#include "../kernels/on_xtensor.hpp"
 #include "../kernels/reduce.hpp"
 #include "../kernels/softmax.hpp"
 #include "arithmetic.hpp"
 #include "creation.hpp"
 #include "definition.hpp"
 #include "functions.hpp"
-#include "indexing.hpp"
 #include "shapes.hpp"
 
 namespace pairgrad {
@@ -53,8 +51,6 @@ Shape reduced(Shape shape, const Axes& axes) {
   return shape;
 }
 
-Tensor countable(const Tensor& x) { return x.dtype() == DType::boolean ? cast(x, DType::int64) : x; }
-
 // The elements that equal the largest share its gradient evenly.
 Tensor hits_of(const Tensor& x, const Tensor& top) { return cast(x == top, x.dtype()); }
 
@@ -74,8 +70,7 @@ Tensor largest_in_passes(const char* name, const Tensor& x, const Tensor& top, c
                   {x, top, sum(hits_of(x, top), reduction.axes, true)});
 }
 
-Tensor largest(const char* name, const Tensor& input, const Over& over, bool keep_axes) {
-  const Tensor x = countable(input);
+Tensor largest(const char* name, const Tensor& x, const Over& over, bool keep_axes) {
   const Reduction reduction(name, x.shape(), over, keep_axes);
   require(reduction.count > 0, "{}: shape {} has no values to choose from", name, x.shape());
   const Axes& axes = reduction.axes;
@@ -107,9 +102,38 @@ Tensor largest(const char* name, const Tensor& input, const Over& over, bool kee
 }
 
 Tensor first_largest(const char* name, const Tensor& x, int axis) {
-  const Tensor is_top = x == largest(name, x, axis, true) || isnan(x);
-  const Index count = x.shape()[axis];
-  return min(transpose(where(transpose(is_top, axis, -1), arange(count), count), axis, -1), axis);
+  const Reduction reduction(name, x.shape(), axis, false);
+  require(reduction.count > 0, "{}: shape {} has no values to choose from", name, x.shape());
+  const auto forward = [axis = static_cast<int>(reduction.axes[0])](Call& call) {
+    return kernels::reshape(kernels::argmax(call[0], axis), call.shape);
+  };
+  return dispatch({.name = name,
+                   .shape = reduction.result,
+                   .dtype = DType::int64,
+                   .forward = forward,
+                   .tiling = {reduction.whole_axes}},
+                  {x});
+}
+
+// Each value counts in every later sum, so the gradient is the running sum from the other end.
+Tensor running_sums(const Tensor& x, int axis, bool backwards) {
+  const auto rule = [=](const Tensor& g, const Call& /*call*/, InputGradients& inputs) {
+    inputs.add(0, running_sums(g, axis, !backwards));
+  };
+  return dispatch({.name = "cumsum",
+                   .shape = x.shape(),
+                   .dtype = x.dtype(),
+                   .forward = [=](Call& call) { return kernels::cumsum(call[0], axis, backwards); },
+                   .rule = rule,
+                   .reads = reads::nothing,
+                   .tiling = {detail::whole_along(axis, x.rank())}},
+                  {x});
+}
+
+Tensor any_of(const char* name, const Tensor& x, const Over& over, bool keep_axes) {
+  const Reduction reduction(name, x.shape(), over, keep_axes);
+  return reduction.count == 0 ? zeros(reduction.result, DType::boolean)
+                              : largest(name, cast(x, DType::boolean), over, keep_axes);
 }
 
 Tensor softmax_along(const char* name, const Tensor& logits, int axis, bool take_log) {
@@ -143,8 +167,7 @@ Tensor softmax_along(const char* name, const Tensor& logits, int axis, bool take
 
 }  // namespace
 
-Tensor sum(const Tensor& input, const Over& over, Flag keep_axes) {
-  const Tensor x = countable(input);
+Tensor sum(const Tensor& x, const Over& over, Flag keep_axes) {
   const Reduction reduction("sum", x.shape(), over, keep_axes);
   const Axes& axes = reduction.axes;
   const auto forward = [axes](Call& call) { return kernels::reshape(kernels::sum(call[0], axes), call.shape); };
@@ -153,7 +176,7 @@ Tensor sum(const Tensor& input, const Over& over, Flag keep_axes) {
   };
   return dispatch({.name = "sum",
                    .shape = reduction.result,
-                   .dtype = x.dtype(),
+                   .dtype = std::max(x.dtype(), DType::int64),
                    .forward = forward,
                    .rule = rule,
                    .reads = reads::nothing,
@@ -166,9 +189,7 @@ Tensor mean(const Tensor& x, const Over& over, Flag keep_axes) {
   return sum(x, over, keep_axes) / count;
 }
 
-Tensor max(const Tensor& x, const Over& over, Flag keep_axes) {
-  return cast(largest("max", x, over, keep_axes), x.dtype());
-}
+Tensor max(const Tensor& x, const Over& over, Flag keep_axes) { return largest("max", x, over, keep_axes); }
 
 Tensor min(const Tensor& x, const Over& over, Flag keep_axes) {
   return cast(-largest("min", -x, over, keep_axes), x.dtype());
@@ -185,13 +206,9 @@ Tensor logsumexp(const Tensor& x, const Over& over, Flag keep_axes) {
   return reshape(where(total, log(where(total, total, 1)) + shift, top), reduction.result);
 }
 
-Tensor any(const Tensor& x, const Over& over, Flag keep_axes) {
-  return sum(cast(x, DType::boolean), Reduction("any", x.shape(), over, keep_axes).axes, keep_axes) > 0;
-}
+Tensor any(const Tensor& x, const Over& over, Flag keep_axes) { return any_of("any", x, over, keep_axes); }
 
-Tensor all(const Tensor& x, const Over& over, Flag keep_axes) {
-  return sum(!x, Reduction("all", x.shape(), over, keep_axes).axes, keep_axes) == 0;
-}
+Tensor all(const Tensor& x, const Over& over, Flag keep_axes) { return !any_of("all", !x, over, keep_axes); }
 
 Tensor sum_to(const Tensor& x, const Shape& shape) {
   require(broadcasts_to(shape, x.shape()), "sum_to: {} does not broadcast to {}", shape, x.shape());
@@ -204,23 +221,11 @@ Tensor sum_to(const Tensor& x, const Shape& shape) {
 }
 
 Tensor cumsum(const Tensor& x, Axis axis) {
-  axis = checked_axis("cumsum", x.shape(), axis);
-  const Tensor values = countable(x);
-  const auto forward = [axis](Call& call) { return kernels::cumsum(call[0], axis); };
-  const auto rule = [axis](const Tensor& g, const Call& /*call*/, InputGradients& inputs) {
-    inputs.add(0, flip(cumsum(flip(g, axis), axis), axis));
-  };
-  return dispatch({.name = "cumsum",
-                   .shape = x.shape(),
-                   .dtype = values.dtype(),
-                   .forward = forward,
-                   .rule = rule,
-                   .reads = reads::nothing,
-                   .tiling = {detail::whole_along(axis, x.rank())}},
-                  {values});
+  return running_sums(detail::as_type(x, std::max(x.dtype(), DType::int64)), checked_axis("cumsum", x.shape(), axis),
+                      false);
 }
 
-Tensor argmax(const Tensor& x, Axis axis) { return first_largest("argmax", detail::constant(x), axis); }
+Tensor argmax(const Tensor& x, Axis axis) { return first_largest("argmax", x, axis); }
 
 Tensor argmin(const Tensor& x, Axis axis) { return first_largest("argmin", -detail::constant(x), axis); }
 

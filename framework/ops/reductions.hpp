@@ -18,7 +18,7 @@ struct Over {
 };
 
 /// The reduced axes are dropped, or kept with size 1. The sum of bools is int64, and the mean of integers float32.
-Tensor sum(const Tensor& input, const Over& over = {}, Flag keep_axes = false);
+Tensor sum(const Tensor& x, const Over& over = {}, Flag keep_axes = false);
 Tensor mean(const Tensor& x, const Over& over = {}, Flag keep_axes = false);
 /// NaN if any value is. Ties share the gradient evenly.
 Tensor max(const Tensor& x, const Over& over = {}, Flag keep_axes = false);

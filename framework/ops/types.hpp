@@ -22,6 +22,7 @@ class Operand {
   }
 
   const Tensor& tensor() const { return tensor_; }
+  bool is_number() const { return is_number_; }
   Tensor as(DType dtype) const;
   /// The narrowest type that a result may have. A number leaves the width to the tensors beside it.
   DType least_dtype() const { return is_number_ ? std::min(tensor_.dtype(), DType::float32) : tensor_.dtype(); }

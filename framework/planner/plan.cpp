@@ -39,7 +39,8 @@ bool reads_forgotten_input(const Deferred& deferred) {
 // A tensor that the program still holds may be read later, and would be computed again unless it is stored now. Most
 // never are read, so one is stored only if a product lies behind it, if it has been computed before, or if storing it
 // frees as much as it takes. A repeatable one, which would take much memory, is computed several times first.
-void store_what_is_held(Graph& graph) {
+// Unless the program `may_read`, only those count that other waiting operations will read.
+void store_what_is_held(Graph& graph, bool may_read) {
   std::vector<int> cost(graph.size());
   for (std::size_t i = 0; i < graph.size(); ++i) {
     Vertex& vertex = graph[i];
@@ -48,7 +49,8 @@ void store_what_is_held(Graph& graph) {
     for (const int input : vertex.inputs) {
       if (input != absent && !graph[input].stored) cost[i] = std::max(cost[i], cost[input]);
     }
-    const bool held = vertex.tensor.shared_value().use_count() > 1 + std::ssize(vertex.consumers);
+    const auto holders = may_read ? vertex.tensor.shared_value().use_count() : vertex.deferred().own_claim.use_count();
+    const bool held = holders > 1 + std::ssize(vertex.consumers);
     if (held && cost[i] >= (vertex.step().repeatable ? 4 : 1)) vertex.stored = true;
   }
 }
@@ -100,7 +102,7 @@ Region region_of(const Graph& graph, const Candidate& candidate) {
 
 std::vector<Region> plan(std::span<const Tensor> targets, const Tiling& tiling, bool store_held) {
   Graph graph = graph_of(targets);
-  if (store_held) store_what_is_held(graph);
+  store_what_is_held(graph, store_held);
   std::vector<Region> regions;
   for (int root = static_cast<int>(graph.size()) - 1; root >= 0; --root) {
     if (graph[root].settled) continue;

@@ -75,7 +75,7 @@ std::pair<Tensors, Tensors> by_recording(const ListFunction& f, const Tensors& x
   recording->unwind();
 
   // No tape saw these being made, so one that meets them later must know what they owe.
-  depends_on.identities.erase(leaf);
+  depends_on.identities -= IdentitySet(leaf);
   const Origin origin{.source = depends_on.identities.empty() ? Source::constant : Source::unrecorded,
                       .depends_on = depends_on};
   Tensors gradients;

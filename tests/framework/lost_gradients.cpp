@@ -93,6 +93,16 @@ TEST_CASE("an earlier tape's result is an error for just the parameters that it 
   CHECK(!second(pg::stop_gradient(features)).missed(model.trunk.weights));
 }
 
+TEST_CASE("record may not hide a parameter that its output was computed from") {
+  const pg::Parameter weight(pg::ones({2}));
+  pg::Tape tape;
+  const Tensor x = tape.watch(pg::ones({2}));
+  const Tensor y = pg::record("scale", x * weight, {x}, [](const Tensor& grad, auto& to) { to.add(0, grad); });
+  const pg::Gradients gradients = tape.backward(pg::sum(y));
+  CHECK_ERROR(gradients[weight], "that record did not list");
+  CHECK(same_bits(gradients[x], pg::ones({2})));
+}
+
 TEST_CASE("a number that is only logged may use anything") {
   const TwoParts model;
   const Tensor x = pg::ones({3});
@@ -137,8 +147,7 @@ TEST_CASE("under NoGrad, an operation that changes nothing still gives a constan
 TEST_CASE("a tensor cannot be watched after it has been used") {
   using T = const Tensor&;
   const TwoParts model;
-  const std::vector<std::function<Tensor(T)>> uses{model.trunk, pg::exp,
-                                                   [](T x) { return pg::transpose(x); },
+  const std::vector<std::function<Tensor(T)>> uses{model.trunk, pg::exp, [](T x) { return pg::transpose(x); },
                                                    [&](T x) { return pg::recompute(model.trunk, x); }};
   for (const Index rows : {2, 20'000}) {
     for (const auto& use : uses) {
@@ -154,6 +163,7 @@ TEST_CASE("a tensor cannot be watched after it has been used") {
   Tensor x = pg::cast(pg::ones({2}), DType::float32);
   Tensor other = pg::ones({2});
   pg::contiguous(other);
+  (void)(pg::NoGrad(), pg::grad([&](T v) { return pg::sum(v * other); }, x));
   CHECK_ERROR(tape.watch(other), "has been used under the tape already");
   const Tensor constants = pg::stop_gradient(x) * (x > 0);
   tape.watch(x);
@@ -184,8 +194,13 @@ TEST_CASE("a set of identities agrees with std::set") {
     theirs.insert(member);
     if (step % 3 == 0) {
       const Index gone = *std::next(theirs.begin(), rng.below(std::ssize(theirs)));
-      ours.erase(gone);
+      ours -= pg::IdentitySet(gone);
       theirs.erase(gone);
+    }
+    if (step % 7 == 0) {
+      const auto& [our_part, their_part] = sets[rng.below(std::ssize(sets))];
+      ours -= our_part;
+      for (const Index gone : their_part) theirs.erase(gone);
     }
     std::set<Index> found;
     for (Index i = 0; i < 2100; ++i) {

@@ -421,6 +421,10 @@ std::vector<Operation> operation_table() {
       {{0, 4}, {3, 4}, {3, 2}, {}}, {{2, 4, 1}, {2, 1, 1}, {2, 1, 1}, {4, 1}}, {{0, 2, 4}, {0, 3, 4}, {0, 3, 2}, {3}}},
      DO(pg::attention(x[0], x[1], x[2], {.key_mask = pg::full({7}, -1e9)})), "a mask holds 1 to keep and 0"},
 
+    {"attention of a lone query or a wide head", DO(pg::attention(x[0], x[1], x[1])),
+     DO(pg::attention(x[0], x[1], x[1], {.key_mask = pg::ones({size(x[1], -2)})})), {{{2, 1, 3}, {2, 65, 3}}, {{2, 192}, {65, 192}}},
+     DO(pg::attention(x[0], x[1], x[0])), "do not fit"},
+
     {"cross_entropy", DO(pg::cross_entropy(x[0], labels(x[0]), weights(x[0]))),
      DO(weighted_mean(x[0], [&](Index k) { return -log_softmax(x[0], {k, k % 3}, 1); })),
      {{{7, 19}}, {{0, 3}}, {{5, 3}}}, DO(pg::cross_entropy(x[0], labels(x[0]) + 17)), "index 19 is outside"},

@@ -71,7 +71,7 @@ TEST_CASE("a false description of an operation is refused, at any size") {
   CHECK_ERROR(changed([](pg::Operation& it) { it.shape = {3, 5}; }), "should be float32 [3, 5], but is float32 [3, 4]");
   CHECK_ERROR(changed([](pg::Operation& it) { it.rule = {}; }), "rms_norm has no gradient rule");
   CHECK_ERROR(changed([](pg::Operation& it) { it.forward = {}; }), "no forward function");
-  CHECK_ERROR(changed([](pg::Operation& it) { it.reads = pg::reads::inputs(0); }), "undefined");
+  CHECK_ERROR(changed([](pg::Operation& it) { it.reads = pg::reads::inputs(0); }), "rms_norm: in its rule");
 }
 
 TEST_CASE("a user's element-wise operation joins the tiles, and broadcasts") {
@@ -124,6 +124,10 @@ TEST_CASE("an element-wise rule that mixes elements is refused, or runs whole") 
     const Tensor x = pg::ones({size});
     CHECK_ERROR(pg::elementwise("clip", {x}, same, normalised), "its gradient for one position depends on the others");
     CHECK_ERROR(pg::elementwise("clip", {x}, same, clipped), "its gradient for one position depends on the others");
+    const auto skips_nan = [](const Tensor& g, pg::Elements, pg::InputGradients& to) {
+      to.add(0, pg::where(pg::any(pg::isnan(g)), 0, g));
+    };
+    CHECK_ERROR(pg::elementwise("skip", {x}, same, skips_nan), "depends on the others");
     const auto with_capture = [size](const Tensor& g, pg::Elements, pg::InputGradients& to) {
       to.add(0, g * size / pg::sum(g));
     };

@@ -69,7 +69,38 @@ template <class T>
   }
 }
 
+// A bool is a byte of 0 or 1 here, for which the compiler vectorises a loop.
+template <class To, class From>
+[[gnu::noinline, gnu::flatten]] void convert_rows(const Block& block) {
+  const Matrix<To> to = block.matrix<To>(0);
+  const Matrix<From> from = block.matrix<From>(1);
+  const auto converted = [](From value) { return sizeof(To) == 1 ? To(value != 0) : static_cast<To>(value); };
+  for (Index i = 0, columns = to.columns; i < to.rows; ++i) {
+    const From* in = from.row(i);
+    To* out = to.row(i);
+    if (from.column_stride == 1 && to.column_stride == 1) {
+      for (Index j = 0; j < columns; ++j) out[j] = converted(in[j]);
+    } else {
+      for (Index j = 0; j < columns; ++j) out[j * to.column_stride] = converted(in[j * from.column_stride]);
+    }
+  }
+}
+
+template <class To>
+constexpr std::array conversions_to{convert_rows<To, std::uint8_t>, convert_rows<To, Index>, convert_rows<To, float>,
+                                    convert_rows<To, double>};
+
+[[gnu::flatten]] void convert(DType to, DType from, const Block& block) {
+  if (to == from && to == DType::float32) return copy(block.matrix<float>(1), block.matrix<float>(0));
+  if (to == from && to != DType::boolean) return copy(block.matrix<double>(1), block.matrix<double>(0));  // Any 8 bytes
+  static constexpr std::array table{conversions_to<std::uint8_t>, conversions_to<Index>, conversions_to<float>,
+                                    conversions_to<double>};
+  table[static_cast<int>(to)][static_cast<int>(from)](block);
+}
+
 }  // namespace
+
+void add_conversions(InstructionSet& set) { set.convert = convert; }
 
 template <class T>
 void copy(const Matrix<T>& from, const Matrix<T>& to) {
@@ -78,6 +109,18 @@ void copy(const Matrix<T>& from, const Matrix<T>& to) {
       const T* in = from.row(i);
       T* out = to.row(i);
       for_each_vector<T>(columns, [&](Index j, auto part) { part.store(out + j, part.load(in + j)); });
+    }
+  } else if (to.column_stride == 1 && from.column_stride == 0) {
+    for (Index i = 0; i < to.rows; ++i) {
+      for_each_vector<T>(to.columns, [value = Vec<T>(*from.row(i)), out = to.row(i)](Index j, auto part) {
+        part.store(out + j, value);
+      });
+    }
+  } else if (to.column_stride == 1 && from.column_stride == -1) {
+    for (Index i = 0, columns = to.columns; i < to.rows; ++i) {
+      const T* in = from.row(i);
+      T* out = to.row(i);
+      for (Index j = 0; j < columns; ++j) out[j] = in[-j];
     }
   } else if (to.column_stride == 1 && from.row_stride == 1) {
     copy_transposing(from, to);

@@ -14,7 +14,16 @@ template <class T, int Decaying, class F, std::size_t... Input>
     T* to = out.row(i);
     const std::array from{in[Input].row(i)...};
     if constexpr (std::is_integral_v<T>) {
-      for (Index j = 0; j < out.columns; ++j) to[j] = f(from[Input][j * in[Input].column_stride]...);
+      // The compiler vectorises a loop over dense inputs, so a broadcast one is written out for a run.
+      constexpr Index run = 2048 / sizeof(T);
+      std::array<std::array<T, run>, sizeof...(Input)> repeated;
+      (std::fill_n(repeated[Input].data(), in[Input].column_stride == 0 ? std::min(run, out.columns) : 0, *from[Input]),
+       ...);
+      for (Index first = 0; first < out.columns; first += run) {
+        const std::array<const T*, sizeof...(Input)> x{in[Input].column_stride == 0 ? repeated[Input].data()
+                                                                                    : from[Input] + first...};
+        for (Index j = 0, count = std::min(run, out.columns - first); j < count; ++j) to[first + j] = f(x[Input][j]...);
+      }
     } else {
       if (((in[Input].column_stride != 0) && ...)) {
         for_each_group<T>(out.columns, [&](Index j, auto part, auto count) {
@@ -65,22 +74,6 @@ struct Mapping {
   }
 };
 
-// Not inlined, since they are long.
-template <class V>
-[[gnu::noinline]] V power(V base, V exponent) {
-  return lane_by_lane([](auto x, auto y) { return std::pow(x, y); }, base, exponent);
-}
-
-template <class V>
-[[gnu::noinline]] V normal_distribution(V x) {
-  return V(0.5) * (V(1) + xsimd::erf(x * V(std::numbers::sqrt2 / 2)));
-}
-
-template <class V>
-V normal_density(V x) {
-  return exp_of_negative(V(-0.5) * x * x) * V(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-}
-
 template <class T, class V>
 void apply_to_any_type(Formula formula, const Block& block) {
   const Mapping<T, V> is{block};
@@ -92,6 +85,7 @@ void apply_to_any_type(Formula formula, const Block& block) {
     case Formula::minimum: return is([](V a, V b) { return smaller(a, b); });
     case Formula::maximum: return is([](V a, V b) { return larger(a, b); });
     case Formula::equal: return is([](V a, V b) { return indicator<V>(a == b); });
+    case Formula::not_equal: return is([](V a, V b) { return choose(a == b, V(0), V(1)); });
     case Formula::less: return is([](V a, V b) { return indicator<V>(a < b); });
     case Formula::less_or_equal: return is([](V a, V b) { return indicator<V>(a <= b); });
     default: return is([](V condition, V yes, V no) { return choose(condition == V(0), no, yes); });
@@ -119,6 +113,10 @@ void apply_to_floats(Formula formula, const Block& block) {
       return is([](V g, V a, V b) { return choose(a == b, g * V(0.5), zero_where(b < a, g)); });
     case Formula::larger_share:
       return is([](V g, V a, V b) { return choose(a == b, g * V(0.5), zero_where(b > a, g)); });
+    case Formula::sin: return is([](V x) { return sine(x); });
+    case Formula::cos: return is([](V x) { return cosine(x); });
+    case Formula::floor: return is([](V x) { return rounded_down(x); });
+    case Formula::atan2: return is([](V y, V x) { return angle(y, x); });
     case Formula::exp: return is([](V x) { return exponential(x); });
     case Formula::log: return is([](V x) { return logarithm(x); });
     case Formula::sqrt: return is([](V x) { return square_root(x); });
@@ -165,6 +163,7 @@ void apply_to_floats(Formula formula, const Block& block) {
 }
 
 void apply(Formula formula, DType dtype, const Block& block) {
+  if (dtype == DType::boolean) return apply_to_any_type<std::uint8_t, std::uint8_t>(formula, block);
   if (dtype == DType::int64) return apply_to_any_type<Index, Index>(formula, block);
   return dtype == DType::float32 ? apply_to_floats<float>(formula, block) : apply_to_floats<double>(formula, block);
 }
@@ -172,8 +171,10 @@ void apply(Formula formula, DType dtype, const Block& block) {
 }  // namespace
 
 InstructionSet instructions() {
-  InstructionSet set{nullptr, apply, {}, {}};
-  for (const auto add : {add_products, add_layer_norm, add_softmax, add_reductions, add_attention}) add(set);
+  InstructionSet set{nullptr, apply, nullptr, {}, {}};
+  for (const auto add :
+       {add_products, add_layer_norm, add_softmax, add_reductions, add_attention, add_conversions, add_updates})
+    add(set);
   return set;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 
 #include "simd.hpp"
 
@@ -133,6 +134,79 @@ template <class T>
 template <class T>
 [[gnu::noinline]] Vec<T> hyperbolic_tangent(Vec<T> x) {
   return xsimd::tanh(x);
+}
+
+template <class T>
+[[gnu::noinline]] Vec<T> sine(Vec<T> x) {
+  if (xsimd::all(xsimd::abs(x) < Vec<T>(50))) return xsimd::sin(x);  // Further out, it loses digits near its zeros.
+  return lane_by_lane([](T value) { return std::sin(value); }, x);
+}
+
+template <class T>
+[[gnu::noinline]] Vec<T> cosine(Vec<T> x) {
+  if (xsimd::all(xsimd::abs(x) < Vec<T>(50))) return xsimd::cos(x);
+  return lane_by_lane([](T value) { return std::cos(value); }, x);
+}
+
+template <class T>
+Vec<T> rounded_down(Vec<T> x) {
+#ifdef __SSE4_1__
+  return xsimd::floor(x);
+#else
+  return lane_by_lane([](T value) { return std::floor(value); }, x);  // xsimd's goes through a narrow integer here.
+#endif
+}
+
+template <class T>
+[[gnu::noinline]] Vec<T> angle(Vec<T> y, Vec<T> x) {
+  using V = Vec<T>;
+  const V slope = xsimd::abs(y / x);
+  if (!xsimd::all(slope > V(0) && slope <= V(std::numeric_limits<T>::max()))) {
+    return lane_by_lane([](T a, T b) { return std::atan2(a, b); }, y, x);
+  }
+  const V acute = xsimd::atan(slope);
+  return choose(x > V(0), acute, V(std::numbers::pi_v<T>) - acute) | (y & V(-0.0));
+}
+
+/// exp(b log(a)) alone would magnify the logarithm's rounding. So a = m 2^e with m near 1, and the whole part n of b e
+/// goes straight into the result's exponent.
+template <class T>
+[[gnu::noinline]] Vec<T> power(Vec<T> a, Vec<T> b) {
+  using V = Vec<T>;
+  if constexpr (sizeof(T) == 4) {
+    using Bits = Vec<std::int32_t>;
+    const Bits whole_e = (std::bit_cast<Bits>(a) - Bits(0x3f3504f3)) >> 23;  // That is the root of one half.
+    const V e = xsimd::to_float(whole_e);
+    if (xsimd::all(a >= V(0x1p-126F) && a <= V(0x1p127F) && xsimd::abs(b) <= V(8) && xsimd::abs(b * e) < V(120))) {
+      const V m = std::bit_cast<V>(std::bit_cast<Bits>(a) - (whole_e << 23));
+      const Bits n = xsimd::to_int(b * e);
+      const V high = b & std::bit_cast<V>(Bits(~0xfff));  // Both halves of b have an exact product with e.
+      const V rest = (high * e - xsimd::to_float(n)) + (b - high) * e;
+      return xsimd::exp(rest * V(std::numbers::ln2_v<T>) + b * xsimd::log(m)) * std::bit_cast<V>((n + Bits(127)) << 23);
+    }
+  }
+  return lane_by_lane([](T x, T y) { return std::pow(x, y); }, a, b);
+}
+
+template <class T>
+Vec<T> normal_density(Vec<T> x) {
+  return exp_of_negative(Vec<T>(-0.5) * x * x) * Vec<T>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+}
+
+template <class T>
+Vec<T> normal_distribution(Vec<T> x) {
+  using V = Vec<T>;
+  if constexpr (sizeof(T) == 8) {
+    return lane_by_lane([](T value) { return std::erfc(-value / std::numbers::sqrt2) / 2; }, x);
+  } else {
+    // Abramowitz and Stegun's formula 26.2.17, whose error of 7.5e-8 is that of float32.
+    const V t = V(1) / xsimd::fma(xsimd::abs(x), V(0.2316419F), V(1));
+    V series(1.330274429F);
+    for (const float term : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F})
+      series = xsimd::fma(series, t, V(term));
+    const V tail = normal_density(x) * series * t;
+    return choose(x < V(0), tail, V(1) - tail);
+  }
 }
 
 }  // namespace pairgrad::kernels::PAIRGRAD_SET

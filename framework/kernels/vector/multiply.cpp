@@ -185,10 +185,34 @@ void multiply_packed(const Matrix<T>& a, const T* panels, const Matrix<T>& out, 
   }
 }
 
+// A matrix with dense rows times a dense vector. Each row is a dot product, where a strip would use one lane.
+template <class T>
+[[gnu::noinline, gnu::flatten]] void multiply_by_vector(const Matrix<T> a, const T* b, const Matrix<T> out,
+                                                        const Matrix<T> start) {
+  for (Index i = 0; i < a.rows; ++i) {
+    Vec<T> sums[4] = {Vec<T>(0), Vec<T>(0), Vec<T>(0), Vec<T>(0)};
+    for_each_group<T>(a.columns, [&, row = a.row(i)](Index j, auto part, auto count) {
+      unrolled<count>([&](auto k) {
+        sums[k] = xsimd::fma(part.load(row + j + k * lanes<T>), part.load(b + j + k * lanes<T>), sums[k]);
+      });
+    });
+    *out.row(i) =
+        first_lane(sum_of_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]))) + (start.data ? *start.row(i) : 0);
+  }
+}
+
 }  // namespace
 
 template <class T>
 void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, const Matrix<T>& start) {
+  if (a.columns >= 16 && a.column_stride == 1 && b.row_stride == 1) {
+    if (out.columns == 1) return multiply_by_vector(a, b.data, out, start);
+    if (out.rows == 1) return multiply_by_vector(b.transposed(), a.data, out.transposed(), start.transposed());
+  }
+  if (out.columns == 1 && out.rows > 1 && a.row_stride == 1 && out.row_stride == 1 &&
+      (!start.data || start.row_stride == 1)) {
+    return multiply<T>(b.transposed(), a.transposed(), out.transposed(), start.transposed());  // A row fills the lanes.
+  }
   // A run of rows of `a` stays in the second-level cache while the panels of `b` pass by.
   const Index total_depth = a.columns;
   const Index depth = divide_up(total_depth, std::max<Index>(1, divide_up(total_depth, panel_depth)));

@@ -69,8 +69,12 @@ class FirstLanes {
 #endif
   }
 
-  // In pieces of falling size, because masked stores are slow on AMD's processors.
   void store(T* to, Vec<T> value) const {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(T) == 4) return _mm512_mask_storeu_ps(to, used_, value);
+    if constexpr (sizeof(T) == 8) return _mm512_mask_storeu_pd(to, used_, value);
+#endif
+    // In pieces of falling size, because AVX2's masked stores are slow on AMD's processors.
     std::array<T, lanes<T>> values;
     value.store_unaligned(values.data());
     const T* from = values.data();
@@ -216,6 +220,8 @@ void add_layer_norm(InstructionSet& set);
 void add_softmax(InstructionSet& set);
 void add_reductions(InstructionSet& set);
 void add_attention(InstructionSet& set);
+void add_conversions(InstructionSet& set);
+void add_updates(InstructionSet& set);
 
 template <class Fill>
 [[gnu::always_inline]] inline void for_both_types(InstructionSet& set, const Fill& fill) {
