@@ -9,3 +9,8 @@ foreach(name operations models)
   target_compile_options(pairgrad-${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   pairgrad_warn(pairgrad-${name})
 endforeach()
+
+add_executable(pairgrad-plans wide/plans.cpp)
+target_link_libraries(pairgrad-plans PRIVATE pairgrad::pairgrad)
+target_compile_options(pairgrad-plans PRIVATE $<$<CONFIG:Release>:-O1>)
+pairgrad_warn(pairgrad-plans)

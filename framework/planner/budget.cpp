@@ -8,8 +8,6 @@
 namespace pairgrad::planner {
 namespace {
 
-constexpr double multiplications_per_pass = 16;  // An element-wise operation costs about as much as so many.
-
 // What keeping all of a region's tiles would add to the tape, and spare the backward pass.
 struct Offer {
   Region* region;
@@ -74,7 +72,7 @@ void share_budget(std::vector<Region>& regions, Index bytes) {
       } else if (item.costly) {
         region.held_bytes += if_replayed[i] ? size : 0;
       } else if (!item.step->is_view()) {
-        const double each = multiplications_per_pass + static_cast<double>(item.step->operation.tiling.summed_length);
+        const double each = work_per_element(item.step->operation);
         offer.bytes += if_kept[i] ? static_cast<double>(size) : 0;
         offer.work += if_replayed[i] ? each * static_cast<double>(item.shape.elements()) : 0;
       }

@@ -13,7 +13,7 @@
 //   forward.cpp   running a region, and backward.cpp, its gradient
 namespace pairgrad::planner {
 
-/// Below this, tensors stay in the cache anyway.
+/// Below this, a tensor is not worth cutting.
 constexpr Index large_from_bytes = Index{128} << 10;
 
 /// A deferred operation, apart from the tensors that it holds. A region keeps it for its backward pass.
@@ -43,6 +43,7 @@ struct Deferred : Waiting {
   Index path_length = 0;  ///< Of the longest path of waiting operations behind it
   Index small_steps = 0;  ///< How many small operations and views in a row it ends
   Index reductions = 0;   ///< How often that path goes from an inflated result to one that is not
+  bool iterates = false;  ///< It would be inflated, but is a late round of an iteration.
 
   /// The inflated results that lead to this one, and would have to be computed again with it.
   struct Chain {
@@ -57,6 +58,11 @@ inline Deferred& deferred_of(const Tensor& x) { return static_cast<Deferred&>(*x
 
 /// The graph behind some deferred tensors of one recording, in the order of the calls. The caller holds their guard.
 std::vector<Tensor> waiting_for(std::span<const Tensor> tensors);
+
+/// Roughly, in multiplications. A pass over an element costs about as much as 16.
+inline double work_per_element(const Operation& operation) {
+  return 16 + static_cast<double>(operation.tiling.summed_length);
+}
 
 inline Index bytes_of(const Shape& shape, DType dtype) { return shape.elements() * size_of(dtype); }
 

@@ -20,8 +20,6 @@ constexpr double ample_uses = 192;
 // Beyond these, a tile's results would crowd the cache, and the region's inputs the memory.
 constexpr std::size_t most_members = 96;
 constexpr std::size_t most_waiting_inputs = 8;
-// Each tile takes its part of each input, which for a long list costs more than the arithmetic.
-constexpr std::size_t most_inputs_of_one = 16;
 // With this, a forward pass does at most four times the work that was asked for.
 constexpr int most_repeats = 3;
 
@@ -55,6 +53,10 @@ Index largest_size(const Vertex& vertex) {
   Index size = vertex.tensor.size();
   for (const Tensor& x : vertex.deferred().inputs) size = std::max(size, x.defined() ? x.size() : 0);
   return size;
+}
+
+double work_of(const Vertex& vertex) {
+  return static_cast<double>(vertex.tensor.size()) * work_per_element(vertex.operation());
 }
 
 // How often a product uses each element of a factor.
@@ -152,7 +154,6 @@ class Growth {
     const auto carries_all = [&](const Placement& placement) {
       return std::count(placement.begin(), placement.begin() + cells_.rank(), absent) == 0;
     };
-    if (vertex.inputs.size() > most_inputs_of_one) return "it has too many inputs";
     if (position_of(Labels::whole, cut) != absent) return "it needs the whole of an axis that is cut";
     Candidate::Member member{placed(labels.result), {}, repeated};
     const Index largest = largest_size(vertex);
@@ -225,10 +226,12 @@ Tiles tiles_for(const Graph& graph, const Candidate& candidate, const Shape& cel
     return tiles;
   }
   Index largest = cells.elements();
+  double all_work = 0;
   for (const auto& [number, member] : candidate.members) {
     const Vertex& vertex = graph[number];
     if (vertex.step().is_view()) continue;
     largest = std::max(largest, vertex.tensor.size());
+    all_work += work_of(vertex);
     for (std::size_t i = 0; i < member.inputs.size(); ++i) {
       if (tiles.divide(member.inputs[i])) largest = std::max(largest, vertex.deferred().inputs[i].size());
     }
@@ -246,7 +249,9 @@ Tiles tiles_for(const Graph& graph, const Candidate& candidate, const Shape& cel
       const double room =
           static_cast<double>(std::min(8 * elements_per_tile, largest / fewest_tiles()) * cells.elements()) /
           static_cast<double>(largest * tiles.extent.elements());
-      tiles.widen(std::max(fewest_uses / uses, std::min(ample_uses / uses, room)), member.inputs[i]);
+      // A product that is a small part of the work is not worth pushing the rest out of the cache.
+      const double ample = ample_uses * std::min(1.0, 10 * work_of(vertex) / all_work);
+      tiles.widen(std::max(fewest_uses / uses, std::min(ample / uses, room)), member.inputs[i]);
     }
   }
   tiles.even_out(threads());

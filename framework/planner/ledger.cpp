@@ -22,11 +22,12 @@ std::shared_ptr<Claim> Ledger::claim(const Tensor& x, Index bytes) {
   return made;
 }
 
-// Any formula needs a few tensors at once, however large they are.
+// Any formula needs a few tensors at once, however large they are. What waits for longer goes cold in the cache.
 bool Ledger::is_over_limit() {
   const auto exceeds = [&] {
     const std::shared_ptr<Claim> largest = largest_.lock();
-    return *total_ > (Index{24} << 20) + 4 * (largest ? largest->bytes_.load() : 0);
+    const Index bytes = largest ? largest->bytes_.load() : 0;
+    return *total_ > 4 * bytes + std::clamp(2 * bytes, Index{2} << 20, Index{24} << 20);
   };
   if (!exceeds()) return false;
   for (Index most = 0; const auto& entry : claims_) {

@@ -7,6 +7,10 @@
 namespace pairgrad::planner {
 namespace {
 
+// Below this, a result is still in the cache when the next operation reads it.
+constexpr Index cached_below_bytes = Index{2} << 20;
+// Each tile takes its part of each input, which for a long list costs more than the arithmetic.
+constexpr std::size_t most_inputs = 16;
 // Small operations wait only because their inputs do, and cost far less if they need not.
 constexpr Index most_small_steps = 32;
 // A deeper graph is partly run, so that a loop that never reads its result stays in flat memory.
@@ -31,6 +35,16 @@ Index distinct_elements(const Tensor& x) {
   Index count = 1;
   for (int axis = 0; axis < x.rank(); ++axis) count *= x.array().strides[axis] == 0 ? 1 : x.shape()[axis];
   return count;
+}
+
+// For an operation on ready inputs. Element-wise work on what lies in the cache takes less time than planning it.
+bool is_worth_a_region(const Operation& operation, std::span<const Tensor> inputs) {
+  const auto is_as_large = [&](const Tensor& x) {
+    return x.defined() && 2 * distinct_elements(x) >= operation.shape.elements();
+  };
+  return is_large(operation, inputs) &&
+         (operation.tiling.axes != element_wise || bytes_of(operation.shape, operation.dtype) >= cached_below_bytes ||
+          std::none_of(inputs.begin(), inputs.end(), is_as_large));
 }
 
 void measure_path(Deferred& deferred) {
@@ -65,6 +79,7 @@ void measure_inflation(Deferred& deferred, bool of_any_size) {
   step.repeatable = step.inflated && chain.length <= longest_repeated_chain &&
                     (of_any_size || bytes_of(step.operation.shape, step.operation.dtype) > repeatable_above_bytes);
   if (reads_inflated && !step.inflated) ++deferred.reductions;
+  deferred.iterates = rounds > 2;
 }
 
 bool is_too_long(const Deferred& deferred) {
@@ -84,8 +99,8 @@ class Planner final : public Scheduler {
 
   bool should_defer(const Operation& operation, std::span<const Tensor> inputs) const override {
     const bool inputs_wait = std::any_of(inputs.begin(), inputs.end(), std::mem_fn(&Tensor::is_deferred));
-    if (!inputs_wait && tiling_.rows == 0 && !is_large(operation, inputs)) return false;
-    return !operation.tiling.axes.empty() && operation.shape.elements() > 0 &&
+    if (!inputs_wait && tiling_.rows == 0 && !is_worth_a_region(operation, inputs)) return false;
+    return inputs.size() <= most_inputs && !operation.tiling.axes.empty() && operation.shape.elements() > 0 &&
            std::none_of(inputs.begin(), inputs.end(), [](const Tensor& x) { return x.defined() && x.size() == 0; });
   }
 
@@ -125,7 +140,10 @@ class Planner final : public Scheduler {
   }
 
   void enforce_bounds(const Tensor& result) const {
-    if (deferred_of(result).small_steps > most_small_steps) compute({&result, 1}, Purpose::reading);
+    const bool iterates_in_cache = deferred_of(result).iterates && tiling_.rows == 0 &&
+                                   bytes_of(result.shape(), result.dtype()) < cached_below_bytes;
+    if (deferred_of(result).small_steps > most_small_steps || iterates_in_cache)
+      compute({&result, 1}, Purpose::reading);
     while (result.is_deferred() && is_too_long(deferred_of(result))) shorten(result);
     // Computing an inflated result would take more memory than it frees.
     const auto frees_memory = [](const Tensor& x) { return !deferred_of(x).step->inflated; };
@@ -138,7 +156,7 @@ class Planner final : public Scheduler {
 
   // Runs the earlier regions behind `result`. The later ones will be planned better with the operations to come.
   void shorten(const Tensor& result) const {
-    std::vector<Region> regions = plan({&result, 1}, tiling_, false);
+    std::vector<Region> regions = plan({&result, 1}, tiling_, true);
     regions.resize(regions.size() - regions.size() / 4);
     run_all(std::move(regions), result);
     for (const Tensor& x : waiting_for({&result, 1})) measure_path(deferred_of(x));

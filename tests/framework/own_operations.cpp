@@ -42,7 +42,7 @@ double global_cap = 0;
 
 TEST_CASE("a user's row-wise operation joins the tiles, and has derivatives of any order") {
   pg::Rng rng(0);
-  const Tensor x = pg::randn({60, 50, 16}, rng);
+  const Tensor x = pg::randn({200, 200, 16}, rng);
   const Tensor scale = pg::randn({16}, rng);
   const auto model = [&](auto norm) {
     return [&, norm](const Tensor& v) { return pg::sin(norm(pg::tanh(v), scale)); };
@@ -76,7 +76,7 @@ TEST_CASE("a false description of an operation is refused, at any size") {
 
 TEST_CASE("a user's element-wise operation joins the tiles, and broadcasts") {
   pg::Rng rng(0);
-  const Tensor x = pg::randn({300, 300}, rng);
+  const Tensor x = pg::randn({800, 800}, rng);
   Regions regions;
   const Tensor gradient = gradient_of([](auto& v) { return product_of(pg::tanh(v), v * 2); }, x);
   CHECK(regions.count == 1);
@@ -97,7 +97,7 @@ TEST_CASE("a function that is falsely declared element-wise is refused, at any s
 }
 
 TEST_CASE("an element-wise function gives one result at every size, whatever changes after its call") {
-  for (const Index size : {100, 100'000}) {
+  for (const Index size : {100, 1'000'000}) {
     double cap = 2;
     const Tensor x = pg::full({size}, 50);
     const Tensor captured = pg::elementwise(

@@ -77,7 +77,7 @@ TEST_CASE("logits and outer products are never held whole, even if they have nam
 }
 
 TEST_CASE("a loop that never reads its result stays in flat memory") {
-  const Tensor x = pg::ones({256, 256});
+  const Tensor x = pg::ones({256, 2048});
   const auto peak_for = [&](int steps, bool fresh_inputs) {
     return peak_bytes([&] {
       Tensor total = x;
@@ -99,7 +99,7 @@ TEST_CASE("reading a loop's result on each turn does not run the earlier turns a
     Index elements = 0;
   } runs;
   const Threads one(1);
-  Tensor x = pg::ones({300, 300});
+  Tensor x = pg::ones({800, 800});
   for (int step = 0; step < 40; ++step) {
     x = pg::tanh(x + 1);
     pg::sum(x * x).item();
@@ -108,11 +108,11 @@ TEST_CASE("reading a loop's result on each turn does not run the earlier turns a
 }
 
 TEST_CASE("an operation waits until it is read, but checks its shapes and takes its inputs at the call") {
-  const pg::Parameter weight(pg::ones({600, 600}));
+  const pg::Parameter weight(pg::ones({800, 800}));
   Regions regions;
   const Tensor doubled = pg::exp(weight * 0) + weight;
-  CHECK_ERROR(doubled + pg::ones({7}), "shapes [600, 600] and [7] do not broadcast");
-  weight.assign(pg::zeros({600, 600}));
+  CHECK_ERROR(doubled + pg::ones({7}), "shapes [800, 800] and [7] do not broadcast");
+  weight.assign(pg::zeros({800, 800}));
   CHECK(regions.count == 0);
   CHECK(pg::compute(doubled).at({1, 2}) == 2);
   CHECK(doubled.at({0, 0}) == 2);

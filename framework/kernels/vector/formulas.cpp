@@ -6,10 +6,28 @@ namespace pairgrad::kernels::PAIRGRAD_SET {
 namespace {
 
 // Unless `Decaying` is negative, `f` also gets exp(-|x|) of that input.
-template <class T, int Decaying, class F, std::size_t... Input>
+template <class T, int Decaying, bool ShortRows, class F, std::size_t... Input>
 [[gnu::flatten]] void map_rows(const Block& block, const F& f, std::index_sequence<Input...> /*inputs*/) {
   const Matrix<T> out = block.matrix<T>(0);
   const std::array in{block.matrix<T>(Input + 1)...};
+  if constexpr (std::is_floating_point_v<T> && ShortRows) {
+    // Broadcasting along a short last axis, as of coordinates, makes rows of one vector, and leaves no time for set-up.
+    if (out.columns < lanes<T>) {
+      const FirstLanes<T> part(out.columns);
+      const auto some_rows = [&](Index first, auto count) {
+        Vec<T> values[count];  // All are loaded first, or each load would wait for the store that it overlaps.
+        unrolled<count>([&](auto k) {
+          values[k] = f(in[Input].column_stride == 0 ? Vec<T>(*in[Input].row(first + k))
+                                                     : part.load(in[Input].row(first + k))...);
+        });
+        unrolled<count>([&](auto k) { part.store(out.row(first + k), values[k]); });
+      };
+      Index i = 0;
+      for (; i + 8 <= out.rows; i += 8) some_rows(i, std::integral_constant<int, 8>{});
+      for (; i < out.rows; ++i) some_rows(i, std::integral_constant<int, 1>{});
+      return;
+    }
+  }
   for (Index i = 0; i < out.rows; ++i) {
     T* to = out.row(i);
     const std::array from{in[Input].row(i)...};
@@ -65,12 +83,17 @@ struct Mapping {
 
   template <class F>
   [[gnu::noinline]] void operator()(const F& f) const {
-    map_rows<T, -1>(block, f, std::make_index_sequence<arguments<F>>{});
+    map_rows<T, -1, false>(block, f, std::make_index_sequence<arguments<F>>{});
+  }
+  // For arithmetic, which often broadcasts along a short last axis.
+  template <class F>
+  [[gnu::noinline]] void also_on_short_rows(const F& f) const {
+    map_rows<T, -1, true>(block, f, std::make_index_sequence<arguments<F>>{});
   }
   // For one whose last argument is exp(-|x|) of the one before.
   template <class F>
   [[gnu::noinline]] void with_decay(const F& f) const {
-    map_rows<T, arguments<F> - 2>(block, f, std::make_index_sequence<arguments<F> - 1>{});
+    map_rows<T, arguments<F> - 2, false>(block, f, std::make_index_sequence<arguments<F> - 1>{});
   }
 };
 
@@ -79,12 +102,12 @@ void apply_to_any_type(Formula formula, const Block& block) {
   const Mapping<T, V> is{block};
   // clang-format off
   switch (formula) {
-    case Formula::add: return is([](V a, V b) { return a + b; });
-    case Formula::subtract: return is([](V a, V b) { return a - b; });
-    case Formula::multiply: return is([](V a, V b) { return a * b; });
+    case Formula::add: return is.also_on_short_rows([](V a, V b) { return a + b; });
+    case Formula::subtract: return is.also_on_short_rows([](V a, V b) { return a - b; });
+    case Formula::multiply: return is.also_on_short_rows([](V a, V b) { return a * b; });
     case Formula::minimum: return is([](V a, V b) { return smaller(a, b); });
     case Formula::maximum: return is([](V a, V b) { return larger(a, b); });
-    case Formula::equal: return is([](V a, V b) { return indicator<V>(a == b); });
+    case Formula::equal: return is.also_on_short_rows([](V a, V b) { return indicator<V>(a == b); });
     case Formula::not_equal: return is([](V a, V b) { return choose(a == b, V(0), V(1)); });
     case Formula::less: return is([](V a, V b) { return indicator<V>(a < b); });
     case Formula::less_or_equal: return is([](V a, V b) { return indicator<V>(a <= b); });
@@ -102,7 +125,7 @@ void apply_to_floats(Formula formula, const Block& block) {
   // clang-format off
   switch (formula) {
     case Formula::negate: return is([](V x) { return -x; });
-    case Formula::divide: return is([](V a, V b) { return a / b; });
+    case Formula::divide: return is.also_on_short_rows([](V a, V b) { return a / b; });
     case Formula::divisor_gradient: return is([](V g, V a, V b) { return -g * (a / b / b); });
     case Formula::power: return is([](V a, V b) { return power(a, b); });
     case Formula::base_gradient:

@@ -189,7 +189,7 @@ template <class T>
 }
 
 template <class T>
-Vec<T> normal_density(Vec<T> x) {
+[[gnu::always_inline]] inline Vec<T> normal_density(Vec<T> x) {
   return exp_of_negative(Vec<T>(-0.5) * x * x) * Vec<T>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
 }
 
