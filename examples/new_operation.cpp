@@ -5,6 +5,22 @@
 
 namespace pg = pairgrad;
 
+// Doubles each row's distance from its mean.
+pg::Tensor spread(const pg::Tensor& x) {
+  static const auto map = [](const pg::Tensor& rows) { return 2 * rows - pg::mean(rows, -1, true); };
+  const auto forward = [](const pg::Call& call) { return map(call.inputs[0]); };
+  // The map is linear and symmetric, so it is its own gradient rule.
+  const auto rule = [](const pg::Tensor& grad, const pg::Call&, pg::InputGradients& to) { to.add(0, map(grad)); };
+  return pg::operate({.name = "spread",
+                      .shape = x.shape(),
+                      .dtype = x.dtype(),
+                      .forward = forward,
+                      .rule = rule,
+                      .reads = pg::reads::nothing,
+                      .tiling = {.axes = "...C->...C"}},
+                     {x});
+}
+
 // Each row over its root mean square, times a scale for each channel: x [..., C] and scale [C] -> [..., C]
 pg::Tensor row_norm(const pg::Tensor& input, const pg::Tensor& scale) {
   static const auto root = [](const pg::Tensor& x) { return pg::sqrt(pg::mean(pg::square(x), -1, true) + 1e-6); };
@@ -55,7 +71,7 @@ pg::Tensor careless_softsign(const pg::Tensor& x) {
 int main() {
   pg::Rng rng(0);
   const pg::Tensor x = pg::randn({40, 30, 3}, rng);
-  const auto both = [](const pg::Tensor& pair) { return upside_down(softsign(pair)); };
+  const auto both = [](const pg::Tensor& pair) { return upside_down(softsign(spread(pair))); };
 
   const pg::GradcheckReport twice = pg::gradcheck({.order = 2}, row_norm, x, pg::randn({3}, rng));
   const pg::GradcheckReport right = pg::gradcheck(both, x);

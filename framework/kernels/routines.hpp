@@ -57,6 +57,8 @@ enum class Formula {
   softplus,
   softplus_gradient,
   softplus_second,
+  logistic_loss,
+  logistic_loss_gradient,
   surprise,
   surprise_gradient,
 };

@@ -10,7 +10,7 @@
 namespace pairgrad {
 
 /// Random numbers (xoshiro256**) with distributions of its own, so that a seed means the same with any standard
-/// library. Drawing inside `recompute` or `elementwise` from one that was made outside throws.
+/// library. Drawing inside `recompute` or an operation of your own from one that was made outside throws.
 class Rng {
  public:
   using State = std::array<std::uint64_t, 4>;

@@ -81,6 +81,34 @@ Tensor surprise(const Tensor& logits, const Tensor& labels) {
                   {logits, labels});
 }
 
+// p softplus(-x) + (1 - p) softplus(x) for each entry. A certain and right answer costs nothing, where that formula
+// gives zero times infinity.
+Tensor logistic_loss(const Tensor& targets, const Tensor& logits) {
+  static const auto by_target = [](const Tensor& g, const Tensor& p, const Tensor& x) {
+    constexpr double infinity = std::numeric_limits<double>::infinity();
+    return -g * where((p == 0 && x == -infinity) || (p == 1 && x == infinity), 0, x);
+  };
+  const auto rule = [](const Tensor& g, const Call& call, InputGradients& inputs) {
+    const Tensor &p = call.inputs[0], &x = call.inputs[1];
+    if (inputs.wanted(0)) inputs.add(0, by_target(g, p, x));
+    if (inputs.wanted(1)) inputs.add(1, g * ((1 - p) * sigmoid(x) - p * sigmoid(-x)));
+  };
+  const auto fused = [](Array g, const Call& call, InputGradients& inputs) {
+    if (inputs.wanted(0)) inputs.add(0, by_target(g, call[0], call[1]));
+    if (inputs.wanted(1)) inputs.add(1, map_over(Formula::logistic_loss_gradient, std::move(g), call[0], call[1]));
+  };
+  return dispatch(
+      {.name = "binary_cross_entropy",
+       .shape = logits.shape(),
+       .dtype = logits.dtype(),
+       .forward = [](Call& call) { return detail::map_result(call, Formula::logistic_loss, call[0], call[1]); },
+       .rule = rule,
+       .fused = fused,
+       .reads = reads::all_inputs,
+       .tiling = {element_wise}},
+      {targets, logits});
+}
+
 Tensor soft_cross_entropy(const Tensor& logits, const Tensor& probabilities, const Tensor& mask) {
   require(probabilities.shape() == logits.shape(), "cross_entropy: the probabilities are {}, but must be {}",
           probabilities.shape(), logits.shape());
@@ -110,11 +138,8 @@ Tensor binary_cross_entropy(const Tensor& logits, const Tensor& targets, const T
   const Weighting weighting("binary_cross_entropy", logits.shape(), targets, mask);
   const Tensor p = weighting.cleared(targets);
   require(any(p < 0 || p > 1).item() == 0, "binary_cross_entropy: a target lies outside [0, 1]");
-  // A certain and right answer costs nothing, where the formula gives zero times infinity.
-  constexpr double infinity = std::numeric_limits<double>::infinity();
-  const Tensor certain = (p == 0 && logits == -infinity) || (p == 1 && logits == infinity);
-  const Tensor x = weighting.cleared(where(certain, 0, logits));
-  return weighting.mean_of(where(certain, 0, p * softplus(-x) + (1 - p) * softplus(x)));
+  const DType dtype = std::max({DType::float32, logits.dtype(), p.dtype()});
+  return weighting.mean_of(logistic_loss(detail::as_type(p, dtype), detail::as_type(weighting.cleared(logits), dtype)));
 }
 
 Tensor squared_error(const Tensor& predictions, const Tensor& targets, const Tensor& mask) {

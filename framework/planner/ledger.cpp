@@ -1,5 +1,7 @@
 #include "ledger.hpp"
 
+#include <tuple>
+
 namespace pairgrad::planner {
 
 Ledger& Ledger::of_thread() {
@@ -22,21 +24,24 @@ std::shared_ptr<Claim> Ledger::claim(const Tensor& x, Index bytes) {
   return made;
 }
 
-// Any formula needs a few tensors at once, however large they are. What waits for longer goes cold in the cache.
 bool Ledger::is_over_limit() {
-  const auto exceeds = [&] {
-    const std::shared_ptr<Claim> largest = largest_.lock();
-    const Index bytes = largest ? largest->bytes_.load() : 0;
-    return *total_ > 4 * bytes + std::clamp(2 * bytes, Index{2} << 20, Index{24} << 20);
+  // Any formula needs a few tensors at once, however large they are. What waits for longer goes cold in the cache.
+  const auto limit_for = [](Index largest) {
+    return 4 * largest + std::clamp(2 * largest, Index{2} << 20, Index{24} << 20);
   };
-  if (!exceeds()) return false;
-  for (Index most = 0; const auto& entry : claims_) {
-    if (const std::shared_ptr<Claim> claim = entry.second.lock(); claim && claim->bytes_ > most) {
-      most = claim->bytes_;
-      largest_ = claim;
-    }
-  }
-  return exceeds();
+  const std::shared_ptr<Claim> known = largest_.lock();
+  if (*total_ <= limit_for(known ? known->bytes_.load() : 0)) return false;
+  // That total includes what the program holds anyway, so now it is worth counting properly.
+  Index alone = 0;
+  Index largest = 0;
+  std::erase_if(claims_, [&](const auto& entry) {
+    const std::shared_ptr<Claim> claim = entry.second.lock();
+    if (!claim) return true;
+    if (claim->value_.use_count() < claim.use_count()) alone += claim->bytes_;
+    if (claim->bytes_ > largest) std::tie(largest, largest_) = std::tuple{claim->bytes_.load(), claim};
+    return false;
+  });
+  return alone > limit_for(largest);
 }
 
 Tensor Ledger::oldest_end(bool (*suits)(const Tensor&)) {

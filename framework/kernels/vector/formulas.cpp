@@ -174,6 +174,13 @@ void apply_to_floats(Formula formula, const Block& block) {
     case Formula::softplus_gradient: return is.with_decay([](V g, V x, V e) { return g * logistic(x, e); });
     case Formula::softplus_second:
       return is.with_decay([](V h, V g, V /*x*/, V e) { return h * g * e / ((V(1) + e) * (V(1) + e)); });
+    case Formula::logistic_loss:  // Of the target p and the logit x. Where x is infinite and right, it is 0.
+      return is([](V p, V x) {
+        const V wrong = choose(x > V(0), V(1) - p, p);
+        return zero_where(wrong == V(0), wrong * xsimd::abs(x)) + soft_positive_part(-xsimd::abs(x));
+      });
+    case Formula::logistic_loss_gradient:
+      return is.with_decay([](V g, V p, V x, V e) { return g * choose(x > V(0), V(1) - p - e / (V(1) + e), e / (V(1) + e) - p); });
     case Formula::surprise:
       return is([](V log_p, V number, V label) { return choose(number == label, -log_p, V(0)); });
     case Formula::surprise_gradient:
