@@ -193,7 +193,8 @@ void fit(Energy& model, const Units& units, const Frames& frames, const pg::Trai
     return pg::mean(pg::norm(force - pg::gather(forces, batch), 2, -1)) +
            0.1 * pg::mean(pg::abs(misses - pg::mean(misses)));
   };
-  pg::Adam adam(model, {.learning_rate = 5e-3, .beta2 = 0.99,
+  pg::Adam adam(model, {.learning_rate = 5e-3,
+                        .beta2 = 0.99,
                         .max_gradient_norm = 1,
                         .schedule = pg::warmup_cosine(options.steps / 20, options.steps)});
   pg::train(model, adam, loss, options);
