@@ -38,7 +38,7 @@ Frames read_frames(const std::string& path) {
       pg::load_arrays(path, {.wanted = [&](const std::string& name) { return names.contains(name); }});
   const auto read = [&](const std::string& name) {
     pg::require(file.tensors.contains(name), "{} has no array \"{}\"", path, name);
-    const Tensor x = pg::cast(file[name], pg::DType::float64);
+    Tensor x = pg::cast(file[name], pg::DType::float64);
     pg::require(pg::all(x * 0 == 0).item() != 0, "{}: {} holds a NaN or an infinity", path, name);
     return x;
   };

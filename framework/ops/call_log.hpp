@@ -22,6 +22,8 @@ class CallLog {
   static bool is_open();
 
   const std::vector<Tensor>& results() const { return results_; }
+  /// Lets go of the results, so that what only they need is never computed.
+  void drop_results() { results_.clear(); }
   /// The gradient of sum(results * cotangents) for each argument. An undefined cotangent counts as zero.
   std::vector<Tensor> pull_back(std::span<const Tensor> cotangents) const;
 

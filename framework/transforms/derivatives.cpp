@@ -86,14 +86,17 @@ std::pair<Tensors, Tensors> by_recording(const ListFunction& f, const Tensors& x
   return {std::move(results), std::move(gradients)};
 }
 
-std::pair<Tensors, Tensors> reverse(const ListFunction& f, const Tensors& x, const Seed& seed) {
+std::pair<Tensors, Tensors> reverse(const ListFunction& f, const Tensors& x, const Seed& seed,
+                                    bool wants_results = true) {
   const Differentiating scope;
   if (!scope.is_watched()) {
     const auto [results, gradients] = by_recording(f, x, seed);
     return {scope.returned(results), scope.returned(gradients)};
   }
-  const CallLog log(f, x);
-  return {log.results(), log.pull_back(seed(log.results()))};
+  CallLog log(f, x);
+  const Tensors cotangents = seed(log.results());
+  if (!wants_results) log.drop_results();
+  return {log.results(), log.pull_back(cotangents)};
 }
 
 Tensors ones_for_scalar(std::string_view name, const Tensors& results) {
@@ -105,12 +108,21 @@ Tensors ones_for_scalar(std::string_view name, const Tensors& results) {
   return {ones_like(results[0])};
 }
 
+Tensors gradients_alone(std::string_view name, const ListFunction& f, const Tensors& x) {
+  const auto seed = [name](const Tensors& results) { return ones_for_scalar(name, results); };
+  return reverse(f, x, seed, /*wants_results=*/false).second;
+}
+
 Tensors each(Tensors tensors, Tensor (*make)(const Tensor&)) {
   for (Tensor& x : tensors) x = make(as_float(x));
   return tensors;
 }
 
 }  // namespace
+
+Tensors grad(const ListFunction& f, const Tensors& x) {
+  return gradients_alone("grad", f, checked_arguments("grad", x));
+}
 
 std::pair<Tensors, Tensors> value_and_grad(const ListFunction& f, const Tensors& x) {
   return reverse(f, checked_arguments("grad", x),
@@ -159,9 +171,7 @@ std::vector<Tensors> jacobian(const ListFunction& f, const Tensors& x) {
 }
 
 std::vector<Tensors> hessian(const ListFunction& f, const Tensors& x) {
-  const auto gradient = [&](const Tensors& at) {
-    return reverse(f, at, [](const Tensors& results) { return ones_for_scalar("hessian", results); }).second;
-  };
+  const auto gradient = [&](const Tensors& at) { return gradients_alone("hessian", f, at); };
   return detail::jacobian(gradient, checked_arguments("hessian", x));
 }
 

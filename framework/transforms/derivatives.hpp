@@ -13,6 +13,7 @@ namespace detail {
 
 using Tensors = std::vector<Tensor>;
 
+Tensors grad(const ListFunction& f, const Tensors& x);
 /// Each gives the results of `f`, and then the derivatives.
 std::pair<Tensors, Tensors> value_and_grad(const ListFunction& f, const Tensors& x);
 std::pair<Tensors, Tensors> vjp(const ListFunction& f, const Tensors& x, const Tensors& cotangents);
@@ -56,7 +57,8 @@ auto value_and_grad(F&& f, const X& x) {
 /// The gradient of `f`, whose result has one element, at `x`.
 template <class F, class X>
 auto grad(F&& f, const X& x) {
-  return value_and_grad(f, x).second;
+  using On = detail::Application<F, X>;
+  return detail::from_list<typename On::X>(detail::grad(On::on_lists(f), detail::to_list(x)));
 }
 
 /// Reverse mode: `f(x)`, and the gradient of `sum(f(x) * cotangent)`.

@@ -66,3 +66,29 @@ TEST_CASE("a reduction is cut along what it reduces, also after its tape has clo
   tape.backward(pg::mean(values));
   CHECK(peak_bytes([&] { CHECK(pg::mean(values > 3).item() == 0); }) < bytes);
 }
+
+// The planner may compute whatever is held, so holding the value would cost the last layer's forward pass.
+TEST_CASE("under a tape, grad lets go of its function's value before it works backward") {
+  class Watcher final : pg::Observer {
+   public:
+    std::weak_ptr<pg::Value> value;
+    bool is_held = false;
+
+   private:
+    void called(const pg::Operation& /*operation*/, std::span<const Tensor> /*inputs*/,
+                const Tensor& /*result*/) override {
+      is_held = !value.expired();
+    }
+  } watcher;
+  const auto f = [&](const Tensor& x) {
+    Tensor y = pg::sum(pg::sin(x));
+    watcher.value = y.shared_value();
+    return y;
+  };
+  pg::Tape tape;
+  const Tensor x = tape.watch(pg::ones({4}));
+  std::ignore = pg::value_and_grad(f, x);
+  CHECK(watcher.is_held);
+  std::ignore = pg::grad(f, x);
+  CHECK(!watcher.is_held);
+}
