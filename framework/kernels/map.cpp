@@ -21,8 +21,11 @@ void require_int64(const Matrix<T>& x) {
     const T* row = x.row(i);
     int misfits = 0;
     for (Index j = 0; j < x.columns; ++j) misfits |= !(std::abs(row[j * x.column_stride]) < T(0x1p63));
-    for (Index j = 0; misfits != 0; j += x.column_stride)
-      require(std::abs(row[j]) < T(0x1p63), "cast: {} does not fit in int64", row[j]);
+    if (misfits == 0) continue;
+    for (Index j = 0; j < x.columns; ++j) {
+      const T value = row[j * x.column_stride];
+      require(std::abs(value) < T(0x1p63), "cast: {} does not fit in int64", value);
+    }
   }
 }
 
