@@ -16,7 +16,7 @@ Shape without(const Shape& shape, int axis) { return shape.before(axis) + shape.
 // `axes` is a function, since writing them out would cost more than the view of a constant does.
 template <class MakeAxes, class Forward, class Undo>
 Tensor view(const char* name, MakeAxes axes, const Tensor& x, const Shape& shape, Forward forward, Undo undo,
-            Operation::FusedRule fused = {}) {
+            const Operation::FusedRule& fused = {}) {
   if (x.is_constant() && !x.is_deferred() && !context().observer) {
     Recording::current()->note_use(x);
     return forward(x.array(), shape);
@@ -29,7 +29,7 @@ Tensor view(const char* name, MakeAxes axes, const Tensor& x, const Shape& shape
                    .dtype = x.dtype(),
                    .forward = [=](Call& call) { return forward(call[0], call.shape); },
                    .rule = rule,
-                   .fused = std::move(fused),
+                   .fused = fused,
                    .reads = reads::nothing,
                    .tiling = {.axes = axes(), .is_view = true}},
                   {x});

@@ -64,7 +64,7 @@ class FirstLanes {
     if constexpr (sizeof(T) == 8) return _mm256_maskload_pd(from, _mm256_castpd_si256(used_));
 #else
     std::array<T, lanes<T>> values{};
-    std::copy_n(from, count_, values.data());
+    for (Index i = 0; i < lanes<T>; ++i) values[i] = i < count_ ? from[i] : T{};
     return Vec<T>::load_unaligned(values.data());
 #endif
   }
