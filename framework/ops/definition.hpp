@@ -18,9 +18,12 @@ kernels::Array map_result(Call& call, kernels::Formula formula, const kernels::A
 /// "abc", for a rank of 3.
 inline std::string letters(int rank) { return std::string("abcdefghijklmnopqrstuvwxyz", rank); }
 
+/// A letter for each axis, with a capital for the one that tiles must not cut.
+inline std::string letters_keeping_whole(int axis, int rank) { return letters(rank).replace(axis, 1, "A"); }
+
 /// The axes of an operation that keeps every axis in its place, but needs one of them whole.
 inline std::string whole_along(int axis, int rank) {
-  const std::string term = letters(rank).replace(axis, 1, "A");
+  const std::string term = letters_keeping_whole(axis, rank);
   return term + "->" + term;
 }
 

@@ -112,7 +112,7 @@ Tensor take_along_dim(const Tensor& x, const Tensor& indices, Axis axis) {
   kernels::check_indices("take_along_dim", indices, x.shape()[axis]);
   Shape shape = x.shape();
   shape[axis] = 1;
-  const Picking picking{"take_along_dim", axis, false, detail::letters(x.rank()).replace(axis, 1, "A")};
+  const Picking picking{"take_along_dim", axis, false, detail::letters_keeping_whole(axis, x.rank())};
   return picking.take(x, indices, broadcast_shapes("take_along_dim", shape, indices.shape()));
 }
 
@@ -129,7 +129,7 @@ Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& indices, const Tens
   kernels::check_indices("scatter_add", indices, x.shape()[axis]);
   Shape corner = source.shape();  // The part of `x` that the source reaches
   corner[axis] = x.shape()[axis];
-  Tensor sums = Picking{"scatter_add", axis, false, detail::letters(x.rank()).replace(axis, 1, "A")}.scatter(
+  Tensor sums = Picking{"scatter_add", axis, false, detail::letters_keeping_whole(axis, x.rank())}.scatter(
       added, indices, corner);
   for (int i = 0; i < x.rank(); ++i) {
     if (corner[i] < x.shape()[i]) sums = pad(sums, i, 0, x.shape()[i] - corner[i]);

@@ -179,7 +179,7 @@ Tensor slice(const Tensor& x, Axis axis, Count start, std::optional<Count> stop,
   Shape shape = x.shape();
   const Index count = shape[axis] = divide_up(end - first, step);
   if (count == size) return detail::unchanged(x);
-  const std::string axes = detail::letters(x.rank()).replace(axis, 1, "A");
+  const std::string axes = detail::letters_keeping_whole(axis, x.rank());
   const auto show = [=](const Array& whole) { return kernels::slice(whole, axis, first, count, step); };
   return Part{"slice", axes, axes, show}.of(x, shape);
 }
