@@ -29,9 +29,10 @@ void compute(std::span<const Tensor> tensors, Purpose purpose) {
     if (!first.is_deferred()) continue;
     const std::lock_guard lock(*first.value().guard);
     if (!first.is_deferred()) continue;  // Another thread computed it while this one waited for the lock.
+    const Recording* open = open_recording_of(first);
     std::vector<Tensor> together;
     for (const Tensor& x : tensors) {
-      if (waits_under(x, *first.value().guard, open_recording_of(first))) together.push_back(x);
+      if (waits_under(x, *first.value().guard, open)) together.push_back(x);
     }
     const std::shared_ptr<const Scheduler> scheduler = together[0].value().waiting->scheduler;
     scheduler->compute(together, purpose);

@@ -14,11 +14,9 @@ std::string_view advice_on(const Leaves& missed) {
            "that gradient with pg::grad under this tape, or, for a constant, pass it through stop_gradient";
   }
   return "went into the loss by a path that the tape did not record, so its gradient is lost: through a tensor that "
-         "was "
-         "computed before the Tape opened, under another Tape or on another thread, that left recompute without being "
-         "returned, that record did not list as an input, or that holds a parameter's old value. Compute that tensor "
-         "under this Tape, from the Parameter "
-         "itself, or, for a constant, use NoGrad or stop_gradient";
+         "was computed before the Tape opened, under another Tape or on another thread, that left recompute without "
+         "being returned, that record did not list as an input, or that holds a parameter's old value. Compute that "
+         "tensor under this Tape, from the Parameter itself, or, for a constant, use NoGrad or stop_gradient";
 }
 
 }  // namespace
