@@ -15,8 +15,6 @@ Tensor SelfAttention::operator()(const Input& input, const Tensor& mask, Rng* rn
   const Tensor present = checked_key_mask(name, mask, batch + Shape{length}, DType::boolean);
   const Tensor x = with_tame_padding(input, present);
 
-  Tensor not_later = options.causal ? unsqueeze(arange(length), 1) >= arange(length) : Tensor{};
-  while (options.causal && not_later.rank() <= x.rank()) not_later = unsqueeze(not_later, 0);
   const Tensor kept =
       rng ? dropout_mask(batch + Shape{options.heads, length, length}, weight_dropout.rate, *rng, x.dtype()) : Tensor{};
 
@@ -26,7 +24,7 @@ Tensor SelfAttention::operator()(const Input& input, const Tensor& mask, Rng* rn
   const Tensor q = heads_first(query);
   const Tensor k = heads_first(key);
   const Tensor v = heads_first(value);
-  const Tensor heads = attention(q, k, v, {.mask = not_later, .key_mask = present, .dropout = kept});
+  const Tensor heads = attention(q, k, v, {.key_mask = present, .dropout = kept, .causal = options.causal});
   const Tensor attended = reshape(transpose(heads, -3, -2), x.shape());
   return fc(gate ? attended * sigmoid((*gate)(x)) : attended);
 }

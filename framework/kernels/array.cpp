@@ -174,6 +174,12 @@ Array cast(const Array& x, DType dtype) {
 
 Array accumulate(Array a, Array b) { return accumulate(std::move(a), std::move(b), Formula::add); }
 
+void add_to_part(const Array& part, const Array& x) {
+  // The element-wise kernels write dense runs, which a part such as one column does not have.
+  const bool has_runs = part.rank() > 0 && part.strides[-1] == 1 && part.shape[-1] > 1;
+  has_runs ? map_into(part, Formula::add, part, x) : copy(accumulate(part, x), part);
+}
+
 Array accumulate(Array a, Array b, Formula formula) {
   if (!is_writable(a)) std::swap(a, b);
   Array sum = is_writable(a) ? a : empty(a.shape, a.dtype);

@@ -68,6 +68,8 @@ void copy(const Array& from, const Array& to);
 
 /// a + b for two arrays of one shape and type, not bool. Writes over either if it is writable.
 Array accumulate(Array a, Array b);
+/// Adds `x` to `part`, which is any view of writable memory, with the same shape and type.
+void add_to_part(const Array& part, const Array& x);
 
 /// The type, the shape and the values, as a tensor prints.
 std::string describe(const Array& x);

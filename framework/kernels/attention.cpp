@@ -35,7 +35,8 @@ template <class T>
 void attend_unpadded(Head<T> head, T* scratch) {
   const Index all = head.key.rows;
   Index keys = all;
-  while (head.mask.data && head.mask.row_stride == 0 && keys > 0 && head.mask.data[keys - 1] == 0) --keys;
+  const bool is_same_for_all = head.mask.data && head.mask.row_stride == 0 && head.horizon == 0;
+  while (is_same_for_all && keys > 0 && head.mask.data[keys - 1] == 0) --keys;
   if (keys == 0 && !head.dropout.data && !head.d_d_out.data) return attend_evenly(head);
   keys = keys == 0 ? all : keys;
   for (const Matrix<T>& gradient : {head.d_key, head.d_value}) fill<T>(gradient.some_rows(keys, all - keys), nullptr);
@@ -61,7 +62,7 @@ void attend_heads(const AttentionInputs& in, const Attended& forward, const Arra
                        of(in.mask),        of(in.dropout),      of(forward.out),   of(forward.softmax),
                        of(grad),           of(gradients.query), of(gradients.key), of(gradients.value),
                        of(gradients.bias), of(second.of.query), of(second.of.key), of(second.of.value),
-                       of(second.of.bias), of(second.d_grad)};
+                       of(second.of.bias), of(second.d_grad),   in.horizon};
     if (index == first) scratch = zeros({routines<T>().attention_scratch(head)}, dtype_of<T>);
     attend_unpadded(head, scratch.data<T>());
   }
@@ -72,7 +73,8 @@ Shape logits_shape(const AttentionInputs& in) { return in.query.shape.before(-1)
 Array per_logit(const Array& x, const AttentionInputs& in) { return x.defined() ? broadcast(x, logits_shape(in)) : x; }
 
 AttentionInputs broadcast_over_heads(const AttentionInputs& in) {
-  return {in.query, in.key, in.value, per_logit(in.bias, in), per_logit(in.mask, in), per_logit(in.dropout, in)};
+  return {in.query,  in.key, in.value, per_logit(in.bias, in), per_logit(in.mask, in), per_logit(in.dropout, in),
+          in.horizon};
 }
 
 // Heads are usually a transposed view of [..., Q, H, d]. A result laid out likewise transposes back without a copy.
@@ -125,8 +127,13 @@ Attended attention(const AttentionInputs& in, const Array& out) {
                     const auto some = [&](const Array& x) {
                       return x.defined() ? slice(x, x.rank() - 2, start, stop - start) : x;
                     };
-                    const AttentionInputs part{some(all.query), all.key,        all.value,
-                                               some(all.bias),  some(all.mask), some(all.dropout)};
+                    const AttentionInputs part{some(all.query),
+                                               all.key,
+                                               all.value,
+                                               some(all.bias),
+                                               some(all.mask),
+                                               some(all.dropout),
+                                               in.horizon > 0 ? in.horizon + start : 0};
                     parallel_pieces(heads, heads_per_task(in, heads), [&](Index first, Index end) {
                       with_float_type(in.query.dtype, [&]<class T>() {
                         attend_heads<T>(part, {some(result.out), some(result.softmax)}, {}, {}, {}, first, end);

@@ -6,12 +6,13 @@ namespace pairgrad::kernels {
 
 /// All have one float type and a dense last axis. Query, key and value have the same leading axes.
 struct AttentionInputs {
-  Array query;    ///< [..., Q, d]
-  Array key;      ///< [..., K, d], K > 0
-  Array value;    ///< [..., K, e]
-  Array bias;     ///< Omitted, or [..., K] that broadcasts to [..., Q, K]
-  Array mask;     ///< Likewise
-  Array dropout;  ///< Likewise
+  Array query;        ///< [..., Q, d]
+  Array key;          ///< [..., K, d], K > 0
+  Array value;        ///< [..., K, e]
+  Array bias;         ///< Omitted, or [..., K] that broadcasts to [..., Q, K]
+  Array mask;         ///< Likewise
+  Array dropout;      ///< Likewise
+  Index horizon = 0;  ///< 1 for causal attention: the first query sees so many keys, and each later one sees one more.
 };
 
 struct Attended {

@@ -82,6 +82,27 @@ Array sum(const Array& x, const Axes& axes) { return reduce<summing>(x, axes); }
 
 Array max(const Array& x, const Axes& axes) { return reduce<maximising>(x, axes); }
 
+Array max_backward(const Array& grad, const Array& top, const Array& x, const Axes& axes) {
+  const int first = axes.rank() > 0 ? static_cast<int>(axes[0]) : 0;
+  const Index outer = x.shape.before(first).elements();
+  const Index inner = x.shape.from(first + axes.rank()).elements();
+  const Index slab = x.shape.from(first).elements();
+  // One kernel does it all if the axes are neighbours, and what they span stays in the cache between its two passes.
+  if (axes.rank() == 0 || axes[-1] != first + axes.rank() - 1 || slab == 0 || slab > 32768) {
+    Array hits = map(Formula::equal, x, top);
+    const Array share = map(Formula::divide, grad, sum(hits, axes));
+    return map_over(Formula::multiply, std::move(hits), share);
+  }
+  Array out = empty(x.shape, x.dtype);
+  with_float_type(x.dtype, [&, g = contiguous(grad), tops = contiguous(top), values = contiguous(x)]<class T>() {
+    parallel_pieces(outer, rows_per_task(outer, slab), [&](Index i, Index end) {
+      routines<T>().max_backward(g.data<T>() + i * inner, tops.data<T>() + i * inner, values.data<T>() + i * slab,
+                                 end - i, slab / inner, inner, out.data<T>() + i * slab);
+    });
+  });
+  return out;
+}
+
 Array argmax(const Array& x, int axis) {
   const Array dense = contiguous(x);
   const Array tops = contiguous(max(dense, {axis}));

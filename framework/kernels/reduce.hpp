@@ -13,6 +13,8 @@ Array sum(const Array& x, const Axes& axes);
 
 /// NaN if any value is. No reduced axis may be empty.
 Array max(const Array& x, const Axes& axes);
+/// The gradient of `x`, given that of its largest values `top`. The axes are in ascending order.
+Array max_backward(const Array& grad, const Array& top, const Array& x, const Axes& axes);
 
 /// The int64 position of the first largest value, or of the first NaN.
 Array argmax(const Array& x, int axis);

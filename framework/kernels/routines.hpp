@@ -78,6 +78,7 @@ struct Head {
   Matrix<T> d_out{}, d_query{}, d_key{}, d_value{}, d_bias{};
   // For the second derivative: the cotangents of the four gradients, and the gradient of `d_out`.
   Matrix<T> of_query{}, of_key{}, of_value{}, of_bias{}, d_d_out{};
+  Index horizon = 0;  ///< If not 0, the first query sees only so many keys, and each later one sees one more.
 };
 
 /// One step of an optimizer. Adam has the running means of the gradient and of its square, and SGD
@@ -112,6 +113,8 @@ struct Routines {
   /// in [count, inner] -> out [inner]
   void (*sum)(const T* in, Index count, Index inner, T* out);
   void (*max)(const T* in, Index count, Index inner, T* out);
+  /// grad and top [outer, inner], x [outer, count, inner] -> out, like x
+  void (*max_backward)(const T* grad, const T* top, const T* x, Index outer, Index count, Index inner, T* out);
 
   /// `old` and `next` are the value and the moments, of which SGD's second is null. Returns whether `next` is finite.
   bool (*descend)(const Descent& step, Index count, const T* gradient, const std::array<T*, 3>& old,

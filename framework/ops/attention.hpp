@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "arguments.hpp"
 
 namespace pairgrad {
@@ -8,10 +10,12 @@ namespace pairgrad {
 struct AttentionOptions {
   struct GiveTheseByName {
   } by_name{};
-  Tensor bias{};      ///< [..., H, Q, K], where any size may be 1
-  Tensor mask{};      ///< Likewise
-  Tensor key_mask{};  ///< [..., K], for all heads and queries
-  Tensor dropout{};   ///< As the bias. It comes from `dropout_mask`, and multiplies the weights after the softmax.
+  Tensor bias{};        ///< [..., H, Q, K], where any size may be 1
+  Tensor mask{};        ///< Likewise
+  Tensor key_mask{};    ///< [..., K], for all heads and queries
+  Tensor dropout{};     ///< As the bias. It comes from `dropout_mask`, and multiplies the weights after the softmax.
+  bool causal = false;  ///< Query i sees keys 0 to i, and the others take no work.
+  std::optional<double> scale{};  ///< In place of 1 / sqrt(d)
 };
 
 /// softmax(query · key / sqrt(d) + bias) · value, without ever holding all the logits.

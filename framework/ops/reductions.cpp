@@ -13,8 +13,6 @@ namespace pairgrad {
 namespace {
 
 using kernels::Array;
-using kernels::Formula;
-using kernels::map;
 
 struct Reduction {
   Axes axes;
@@ -86,9 +84,7 @@ Tensor largest(const char* name, const Tensor& x, const Over& over, bool keep_ax
   };
   const auto fused = [axes](const Array& g, const Call& call, InputGradients& inputs) {
     const Shape kept = reduced(inputs.shape(0), axes);
-    Array hits = map(Formula::equal, call[0], kernels::reshape(call.result, kept));
-    const Array share = map(Formula::divide, kernels::reshape(g, kept), kernels::sum(hits, axes));
-    inputs.add(0, kernels::map_over(Formula::multiply, std::move(hits), share));
+    inputs.add(0, kernels::max_backward(kernels::reshape(g, kept), kernels::reshape(call.result, kept), call[0], axes));
   };
   return dispatch(
       {.name = name,

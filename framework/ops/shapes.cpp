@@ -46,7 +46,7 @@ struct Part {
     // Many slices of one tensor add onto one gradient, where the plain rule would make a whole tensor for each.
     const auto fused = [show = show](const Array& g, const Call& /*call*/, InputGradients& inputs) {
       Array total = inputs.take_writable(0);
-      kernels::copy(kernels::accumulate(show(total), g), show(total));
+      kernels::add_to_part(show(total), g);
       inputs.add(0, std::move(total));
     };
     return view(

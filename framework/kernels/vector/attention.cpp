@@ -33,45 +33,47 @@ class Workspace {
 
   Index size() const { return used_; }
 
-  [[gnu::flatten]] void forward() const {
+  [[gnu::flatten]] void forward() {
     prepare_keys();
     copy(head_.value, values_);
     for (Index first = 0; first < head_.query.rows; first += block_) {
       const Index rows = std::min(block_, head_.query.rows - first);
       const M softmax = head_.softmax.some_rows(first, rows);
-      find_logits(first, rows);
-      Index i = 0;
-      for (; i + together <= rows; i += together) weigh<together>(i, softmax);
-      for (; i < rows; ++i) weigh<1>(i, softmax);
-      for (i = 0; i < rows; ++i) {
+      for (const bool with_all_keys : {false, true}) {
+        find_logits(first, rows, with_all_keys);
+        Index i = 0;
+        for (; i + together <= rows; i += together) weigh<together>(i, softmax);
+        for (; i < rows; ++i) weigh<1>(i, softmax);
+        if (seen_ == keys_ || !has_blind_query(softmax)) break;
+      }
+      for (Index i = 0; i < rows; ++i) {
         if (softmax.row(i)[0] == -infinity<T>) softmax.row(i)[1] = weigh_evenly(i);
         if (head_.dropout.data) drop(scores_.row(i), first + i);
       }
-      multiply_padded(scores_.some_rows(0, rows), values_, padded(mixed_).some_rows(0, rows), {});
+      multiply_padded(seen(scores_).some_rows(0, rows), values_, padded(mixed_).some_rows(0, rows), {});
       scale_rows(mixed_.some_rows(0, rows), head_.out.some_rows(first, rows),
                  [&](Index row) { return softmax.row(row)[1]; });
     }
   }
 
-  [[gnu::flatten]] void backward() const {
+  [[gnu::flatten]] void backward() {
     prepare_keys();
     copy(head_.value.transposed(), values_t_);
     Index first = 0;
     do {  // Once even with no queries, which writes zeros.
       const Index rows = std::min(block_, head_.query.rows - first);
       const M softmax = head_.softmax.some_rows(first, rows);
-      const M scores = padded(scores_).some_rows(0, rows);
-      const M d_scores = padded(d_scores_).some_rows(0, rows);
+      find_logits(first, rows, has_blind_query(softmax));
+      const M scores = padded(seen(scores_)).some_rows(0, rows);
+      const M d_scores = padded(seen(d_scores_)).some_rows(0, rows);
       // Dividing this by the weights' total spares dividing each weight.
       const M d_out = mixed_.some_rows(0, rows);
       scale_rows(head_.d_out.some_rows(first, rows), d_out, [&](Index row) { return softmax.row(row)[1]; });
-      find_logits(first, rows);
       multiply_padded(d_out, padded(values_t_), d_scores, {});
       weigh_backward(first, rows);
-      multiply_padded(d_out.transposed(), scores, padded(d_values_t_), first == 0 ? M{} : padded(d_values_t_));
-      multiply_padded(head_.query.some_rows(first, rows).transposed(), d_scores, padded(d_keys_t_),
-                      first == 0 ? M{} : padded(d_keys_t_));
-      multiply_padded(d_scores.some_columns(0, keys_), key_rows_, head_.d_query.some_rows(first, rows), {});
+      add_for_seen_keys(d_out.transposed(), scores, d_values_t_, first == 0);
+      add_for_seen_keys(head_.query.some_rows(first, rows).transposed(), d_scores, d_keys_t_, first == 0);
+      multiply_padded(seen(d_scores), key_rows_, head_.d_query.some_rows(first, rows), {});
       first += block_;
     } while (first < head_.query.rows);
     write_out_gradients();
@@ -79,7 +81,7 @@ class Workspace {
 
   // Differentiates `backward`. With weights P = softmax(S), that makes dP = d_out Vᵀ and dS = P (dP - sum(P dP)), and
   // from dS the gradients of Q, K and the bias. So their cotangents all reach dS as one matrix W, the tangents.
-  [[gnu::flatten]] void second() const {
+  [[gnu::flatten]] void second() {
     prepare_keys();
     copy(head_.value, values_);
     copy(head_.value.transposed(), values_t_);
@@ -93,8 +95,7 @@ class Workspace {
       const auto own = [&](const M& x) { return x.some_rows(first, rows); };
       const auto block = [&](const M& x) { return padded(x).some_rows(0, rows); };
       const auto unpadded = [&](const M& x) { return x.some_rows(0, rows); };
-      const auto so_far = [&](const M& x) { return first == 0 ? M{} : padded(x); };
-      find_logits(first, rows);
+      find_logits(first, rows, true);
       multiply_padded(own(head_.d_out), padded(values_t_), block(d_scores_), {});
       multiply_padded(own(head_.d_out), padded(of_values_t_), block(extra_), {});
       multiply_padded(own(head_.of_query), padded(keys_t_), head_.of_bias.data ? unpadded(tangents_) : block(tangents_),
@@ -103,11 +104,11 @@ class Workspace {
       for (Index i = 0; i < rows; ++i) weigh_second(i, first + i);
       multiply_padded(unpadded(tangents_), values_, block(mixed_), {});
       multiply_padded(unpadded(scores_), of_values_, own(head_.d_d_out), unpadded(mixed_));
-      multiply_padded(own(head_.d_out).transposed(), block(tangents_), padded(d_values_t_), so_far(d_values_t_));
+      add_for_seen_keys(own(head_.d_out).transposed(), block(tangents_), d_values_t_, first == 0);
       multiply_padded(unpadded(extra_), key_rows_, block(d_queries_), {});
       multiply_padded(unpadded(d_scores_), of_key_rows_, own(head_.d_query), unpadded(d_queries_));
-      multiply_padded(own(head_.query).transposed(), block(extra_), padded(d_keys_t_), so_far(d_keys_t_));
-      multiply_padded(own(head_.of_query).transposed(), block(d_scores_), padded(d_keys_t_), padded(d_keys_t_));
+      add_for_seen_keys(own(head_.query).transposed(), block(extra_), d_keys_t_, first == 0);
+      add_for_seen_keys(own(head_.of_query).transposed(), block(d_scores_), d_keys_t_, false);
       first += block_;
     } while (first < head_.query.rows);
     write_out_gradients();
@@ -149,18 +150,55 @@ class Workspace {
     copy(key_rows_.transposed(), keys_t_);
   }
 
-  // The logits are scores_, but for the masks and the padding, which ceilings_ holds.
-  void find_logits(Index first, Index rows) const {
-    M scores = scores_.some_rows(0, rows);
+  M seen(const M& x) const { return x.some_columns(0, seen_); }
+
+  // total += a b, for a total that has a column for each key. The first block of queries starts it.
+  void add_for_seen_keys(const M& a, const M& b, const M& total, bool is_first) const {
+    multiply_padded(a, b, padded(seen(total)), is_first ? M{} : total);
+    for (Index i = 0; is_first && seen_ < keys_ && i < total.rows; ++i) {
+      for (Index j = seen_; j < keys_; j += lanes<T>) whole.store(total.row(i) + j, V(0));
+    }
+  }
+
+  // A query whose keys are all masked attends to all of them, so its block can skip none.
+  static bool has_blind_query(const M& softmax) {
+    bool found = false;
+    for (Index i = 0; i < softmax.rows; ++i) found = found || softmax.row(i)[0] == -infinity<T>;
+    return found;
+  }
+
+  // Fills ceilings_ for the first `keys` keys. Returns where the last vector with a key that is not masked ends.
+  Index find_ceilings(Index first, Index rows, Index keys) const {
+    Index end = 0;
+    for (Index i = 0; i < rows; ++i) {
+      const T* mask = head_.mask.data ? head_.mask.row(first + i) : nullptr;
+      T* ceilings = ceilings_.row(i);
+      const Index open = head_.horizon > 0 ? std::min(keys, head_.horizon + first + i) : keys;
+      for_each_vector<T>(open, [&](Index j, auto part) {
+        const V ceiling = mask ? choose(part.load(mask + j) == V(0), V(-infinity<T>), V(infinity<T>)) : V(infinity<T>);
+        whole.store(ceilings + j, part.pad(ceiling, -infinity<T>));
+        if (j >= end && xsimd::any(ceiling > V(0))) end = j + lanes<T>;
+      });
+      for (Index j = divide_up(open, lanes<T>) * lanes<T>; j < keys; j += lanes<T>)
+        whole.store(ceilings + j, V(-infinity<T>));
+    }
+    return end;
+  }
+
+  // The logits are scores_, but for the masks and the padding, which ceilings_ holds. Unless `with_all_keys`, the keys
+  // after the last that any of these queries sees are skipped, which under a causal mask is half of the work.
+  void find_logits(Index first, Index rows, bool with_all_keys) {
+    if (masks_vary_) {
+      const bool is_causal = head_.horizon > 0 && !with_all_keys;
+      const Index end =
+          find_ceilings(first, rows, is_causal ? std::min(keys_, head_.horizon + first + rows - 1) : keys_);
+      seen_ = with_all_keys ? keys_ : std::min(keys_, std::max(end, lanes<T>));
+    } else if (first == 0) {
+      find_ceilings(0, 1, keys_);
+    }
+    M scores = seen(scores_).some_rows(0, rows);
     if (!head_.bias.data) scores = padded(scores);
     multiply_padded(head_.query.some_rows(first, rows), padded(keys_t_), scores, head_.bias.some_rows(first, rows));
-    for (Index i = 0; i < (masks_vary_ ? rows : first == 0 ? 1 : 0); ++i) {
-      const T* mask = head_.mask.data ? head_.mask.row(first + i) : nullptr;
-      for_each_vector<T>(keys_, [&](Index j, auto part) {
-        const V ceiling = mask ? choose(part.load(mask + j) == V(0), V(-infinity<T>), V(infinity<T>)) : V(infinity<T>);
-        whole.store(ceilings_.row(i) + j, part.pad(ceiling, -infinity<T>));
-      });
-    }
   }
 
   const T* ceilings_of(Index i) const { return ceilings_.row(masks_vary_ ? i : 0); }
@@ -168,7 +206,7 @@ class Workspace {
   // Turns logits into weights that are not yet divided by their total.
   template <int Rows>
   void weigh(Index first, const M softmax) const {
-    const M scores = padded(scores_).some_rows(first, Rows);
+    const M scores = padded(seen(scores_)).some_rows(first, Rows);
     const M ceilings{const_cast<T*>(ceilings_of(first)), Rows, keys_, masks_vary_ ? ceilings_.row_stride : 0};
     V top[Rows], total[Rows];
     unrolled<Rows>([&](auto i) {
@@ -207,9 +245,18 @@ class Workspace {
   }
 
   void drop(T* row, Index query) const {
-    for_each_vector<T>(keys_, [&](Index j, auto part) {
+    for_each_vector<T>(seen_, [&](Index j, auto part) {
       whole.store(row + j, whole.load(row + j) * part.load(head_.dropout.row(query) + j));
     });
+  }
+
+  // Some vectors of a query's weights, before the division by their total, given its largest logit.
+  template <int Count>
+  [[gnu::always_inline]] static void recover_weights(const T* logits, const T* ceilings, T top, V* weights) {
+    unrolled<Count>([&](auto k) {
+      weights[k] = capped(whole.load(logits + k * lanes<T>), whole.load(ceilings + k * lanes<T>)) - V(top);
+    });
+    exp_each<Count, range_of_weights>(weights);
   }
 
   // Turns logits into weights, and the weights' gradients into those of the logits.
@@ -223,7 +270,7 @@ class Workspace {
       });
       means[i] = first_lane(sum_of_lanes(dot));
     }
-    const Index keys = keys_;
+    const Index keys = seen_;
     for (Index i = 0; i < rows; ++i) {
       T* row = scores_.row(i);
       T* d_row = d_scores_.row(i);
@@ -237,11 +284,7 @@ class Workspace {
         const T* ceilings = ceilings_of(i);
         for_each_group<T>(keys, [=, mean = V(means[i])](Index start, auto part, auto count) {
           V weights[count];
-          unrolled<count>([&](auto k) {
-            const Index j = start + k * lanes<T>;
-            weights[k] = capped(whole.load(row + j), whole.load(ceilings + j)) - V(top);
-          });
-          exp_each<count, range_of_weights>(weights);
+          recover_weights<count>(row + start, ceilings + start, top, weights);
           unrolled<count>([&](auto k) {
             const Index j = start + k * lanes<T>;
             const V d_logit = zero_where(weights[k] == V(0), weights[k] * (whole.load(d_row + j) - mean));
@@ -269,11 +312,7 @@ class Workspace {
     V means[4] = {V(0), V(0), V(0), V(0)};  // Of dP, W, and W dP + extra, weighed by P
     for_each_group<T>(is_blind ? 0 : keys_, [&](Index start, auto /*part*/, auto count) {
       V p[count];
-      unrolled<count>([&](auto k) {
-        const Index j = start + k * lanes<T>;
-        p[k] = capped(whole.load(weights + j), whole.load(ceilings + j)) - V(top);
-      });
-      exp_each<count, range_of_weights>(p);
+      recover_weights<count>(weights + start, ceilings + start, top, p);
       unrolled<count>([&](auto k) {
         const Index j = start + k * lanes<T>;
         const auto kept = [&](const T* row) { return zero_where(p[k] == V(0), whole.load(row + j)); };
@@ -309,8 +348,10 @@ class Workspace {
   T* memory_;
   Index used_ = 0;
   const Index keys_ = head_.key.rows;
-  const Index block_ = head_.key.columns <= 16 ? most_queries : 48;
-  const bool masks_vary_ = head_.mask.data && head_.mask.row_stride != 0;
+  Index seen_ = keys_;  // The queries of the current block see no key from here on.
+  const bool masks_vary_ = head_.horizon > 0 || (head_.mask.data && head_.mask.row_stride != 0);
+  // A short block follows the edge of a mask more closely, which counts while the keys are few.
+  const Index block_ = masks_vary_ && keys_ <= 256 ? 16 : head_.key.columns <= 16 ? most_queries : 48;
   const T scale_ = 1 / std::sqrt(static_cast<T>(std::max<Index>(1, head_.key.columns)));
   const M key_rows_ = take(keys_, head_.key.columns);
   const M keys_t_ = take(head_.key.columns, keys_);

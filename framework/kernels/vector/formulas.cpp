@@ -5,12 +5,19 @@
 namespace pairgrad::kernels::PAIRGRAD_SET {
 namespace {
 
-// Unless `Decaying` is negative, `f` also gets exp(-|x|) of that input.
-template <class T, int Decaying, bool ShortRows, class F, std::size_t... Input>
+// What a formula needs besides its inputs. An exponential of the last one is computed for several vectors at a time.
+enum Needs { nothing, short_rows, decay, bell };
+
+template <Needs What, class V>
+V exponent_for(V x) {
+  return What == decay ? x | V(-0.0) : V(-0.5) * x * x;
+}
+
+template <class T, Needs What, class F, std::size_t... Input>
 [[gnu::flatten]] void map_rows(const Block& block, const F& f, std::index_sequence<Input...> /*inputs*/) {
   const Matrix<T> out = block.matrix<T>(0);
   const std::array in{block.matrix<T>(Input + 1)...};
-  if constexpr (std::is_floating_point_v<T> && ShortRows) {
+  if constexpr (std::is_floating_point_v<T> && What == short_rows) {
     // Broadcasting along a short last axis, as of coordinates, makes rows of one vector, and leaves no time for set-up.
     if (out.columns < lanes<T>) {
       const FirstLanes<T> part(out.columns);
@@ -46,8 +53,8 @@ template <class T, int Decaying, bool ShortRows, class F, std::size_t... Input>
       if (((in[Input].column_stride != 0) && ...)) {
         for_each_group<T>(out.columns, [&](Index j, auto part, auto count) {
           Vec<T> values[count];
-          if constexpr (Decaying >= 0) {
-            unrolled<count>([&](auto k) { values[k] = part.load(from[Decaying] + j + k * lanes<T>) | Vec<T>(-0.0); });
+          if constexpr (What >= decay) {
+            unrolled<count>([&](auto k) { values[k] = exponent_for<What>(part.load(from.back() + j + k * lanes<T>)); });
             exp_each<count>(values);
             unrolled<count>([&](auto k) { values[k] = f(part.load(from[Input] + j + k * lanes<T>)..., values[k]); });
           } else {
@@ -60,8 +67,8 @@ template <class T, int Decaying, bool ShortRows, class F, std::size_t... Input>
       const std::array repeated{Vec<T>(*from[Input])...};
       for_each_vector<T>(out.columns, [&](Index j, auto part) {
         const std::array x{(in[Input].column_stride == 0 ? repeated[Input] : part.load(from[Input] + j))...};
-        if constexpr (Decaying >= 0) {
-          part.store(to + j, f(x[Input]..., exp_of_negative(x[Decaying] | Vec<T>(-0.0))));
+        if constexpr (What >= decay) {
+          part.store(to + j, f(x[Input]..., exp_of_negative(exponent_for<What>(x.back()))));
         } else {
           part.store(to + j, f(x[Input]...));
         }
@@ -83,17 +90,22 @@ struct Mapping {
 
   template <class F>
   [[gnu::noinline]] void operator()(const F& f) const {
-    map_rows<T, -1, false>(block, f, std::make_index_sequence<arguments<F>>{});
+    map_rows<T, nothing>(block, f, std::make_index_sequence<arguments<F>>{});
   }
   // For arithmetic, which often broadcasts along a short last axis.
   template <class F>
   [[gnu::noinline]] void also_on_short_rows(const F& f) const {
-    map_rows<T, -1, true>(block, f, std::make_index_sequence<arguments<F>>{});
+    map_rows<T, short_rows>(block, f, std::make_index_sequence<arguments<F>>{});
   }
   // For one whose last argument is exp(-|x|) of the one before.
   template <class F>
   [[gnu::noinline]] void with_decay(const F& f) const {
-    map_rows<T, arguments<F> - 2, false>(block, f, std::make_index_sequence<arguments<F> - 1>{});
+    map_rows<T, decay>(block, f, std::make_index_sequence<arguments<F> - 1>{});
+  }
+  // Likewise with exp(-x² / 2).
+  template <class F>
+  [[gnu::noinline]] void with_bell(const F& f) const {
+    map_rows<T, bell>(block, f, std::make_index_sequence<arguments<F> - 1>{});
   }
 };
 
@@ -107,7 +119,7 @@ void apply_to_any_type(Formula formula, const Block& block) {
     case Formula::multiply: return is.also_on_short_rows([](V a, V b) { return a * b; });
     case Formula::minimum: return is([](V a, V b) { return smaller(a, b); });
     case Formula::maximum: return is([](V a, V b) { return larger(a, b); });
-    case Formula::equal: return is.also_on_short_rows([](V a, V b) { return indicator<V>(a == b); });
+    case Formula::equal: return is([](V a, V b) { return indicator<V>(a == b); });
     case Formula::not_equal: return is([](V a, V b) { return choose(a == b, V(0), V(1)); });
     case Formula::less: return is([](V a, V b) { return indicator<V>(a < b); });
     case Formula::less_or_equal: return is([](V a, V b) { return indicator<V>(a <= b); });
@@ -164,12 +176,12 @@ void apply_to_floats(Formula formula, const Block& block) {
         const V s = logistic(x, e);
         return h * g * s * (V(1) - s) * (V(2) + x * (V(1) - s - s));
       });
-    case Formula::normal_distribution: return is([](V x) { return normal_distribution(x); });
-    case Formula::gelu: return is([](V x) { return x * normal_distribution(x); });
+    case Formula::normal_distribution: return is.with_bell([](V x, V e) { return normal_distribution(x, e); });
+    case Formula::gelu: return is.with_bell([](V x, V e) { return x * normal_distribution(x, e); });
     case Formula::gelu_gradient:
-      return is([](V g, V x) { return g * (normal_distribution(x) + x * normal_density(x)); });
+      return is.with_bell([](V g, V x, V e) { return g * (normal_distribution(x, e) + x * normal_density(e)); });
     case Formula::gelu_second:
-      return is([](V h, V g, V x) { return h * g * (V(2) * normal_density(x) - x * (x * normal_density(x))); });
+      return is.with_bell([](V h, V g, V x, V e) { return h * g * (V(2) * normal_density(e) - x * (x * normal_density(e))); });
     case Formula::softplus: return is([](V x) { return soft_positive_part(x); });
     case Formula::softplus_gradient: return is.with_decay([](V g, V x, V e) { return g * logistic(x, e); });
     case Formula::softplus_second:

@@ -188,13 +188,14 @@ template <class T>
   return lane_by_lane([](T x, T y) { return std::pow(x, y); }, a, b);
 }
 
+/// These two are given exp(-x² / 2), the bell curve.
 template <class T>
-[[gnu::always_inline]] inline Vec<T> normal_density(Vec<T> x) {
-  return exp_of_negative(Vec<T>(-0.5) * x * x) * Vec<T>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+[[gnu::always_inline]] inline Vec<T> normal_density(Vec<T> bell) {
+  return bell * Vec<T>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
 }
 
 template <class T>
-Vec<T> normal_distribution(Vec<T> x) {
+[[gnu::always_inline]] inline Vec<T> normal_distribution(Vec<T> x, Vec<T> bell) {
   using V = Vec<T>;
   if constexpr (sizeof(T) == 8) {
     return lane_by_lane([](T value) { return std::erfc(-value / std::numbers::sqrt2) / 2; }, x);
@@ -204,7 +205,7 @@ Vec<T> normal_distribution(Vec<T> x) {
     V series(1.330274429F);
     for (const float term : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F})
       series = xsimd::fma(series, t, V(term));
-    const V tail = normal_density(x) * series * t;
+    const V tail = normal_density(bell) * series * t;
     return choose(x < V(0), tail, V(1) - tail);
   }
 }

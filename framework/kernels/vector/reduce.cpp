@@ -65,12 +65,41 @@ template <class T, class Op>
   }
 }
 
+// The values that equal the largest share its gradient evenly.
+template <class T>
+[[gnu::flatten]] void max_backward(const T* grad, const T* top, const T* x, Index outer, Index count, Index inner,
+                                   T* out) {
+  using V = Vec<T>;
+  for (Index row = 0; row < outer; ++row, grad += inner, top += inner, x += count * inner, out += count * inner) {
+    if (inner == 1) {
+      const auto hits = [&, largest = V(*top)](Index i, auto part) {
+        return part.pad(indicator<V>(part.load(x + i) == largest), 0);
+      };
+      V ties(0);
+      for_each_vector<T>(count, [&](Index i, auto part) { ties += hits(i, part); });
+      const V share = V(*grad) / sum_of_lanes(ties);
+      for_each_vector<T>(count, [&](Index i, auto part) { part.store(out + i, hits(i, part) * share); });
+      continue;
+    }
+    for_each_vector<T>(inner, [&](Index j, auto part) {
+      const auto hits = [&, largest = part.load(top + j)](Index i) {
+        return indicator<V>(part.load(x + i * inner + j) == largest);
+      };
+      V ties(0);
+      for (Index i = 0; i < count; ++i) ties += hits(i);
+      const V share = part.load(grad + j) / ties;
+      for (Index i = 0; i < count; ++i) part.store(out + i * inner + j, hits(i) * share);
+    });
+  }
+}
+
 }  // namespace
 
 void add_reductions(InstructionSet& set) {
   for_both_types(set, []<class T>(Routines<T>& routines) {
     routines.sum = reduce_rows<T, Sum>;
     routines.max = reduce_rows<T, Max>;
+    routines.max_backward = max_backward<T>;
   });
 }
 
