@@ -15,6 +15,8 @@ namespace pairgrad::planner {
 
 /// Below this, a tensor is not worth cutting.
 constexpr Index large_from_bytes = Index{128} << 10;
+/// Results that come to less than this stay in the cache anyway, so planning them would take longer than it saves.
+constexpr Index planned_from_bytes = Index{4} << 20;
 
 /// A deferred operation, apart from the tensors that it holds. A region keeps it for its backward pass.
 struct Step {
@@ -40,10 +42,10 @@ struct Deferred : Waiting {
   Moment called = now();
   std::shared_ptr<Claim> own_claim{};
   std::vector<std::shared_ptr<Claim>> input_claims{};
-  Index path_length = 0;  ///< Of the longest path of waiting operations behind it
-  Index small_steps = 0;  ///< How many small operations and views in a row it ends
-  Index reductions = 0;   ///< How often that path goes from an inflated result to one that is not
-  bool iterates = false;  ///< It would be inflated, but is a late round of an iteration.
+  Index path_length = 0;    ///< Of the longest path of waiting operations behind it
+  Index small_steps = 0;    ///< How many small operations and views in a row it ends
+  Index reductions = 0;     ///< How often that path goes from an inflated result to one that is not
+  Index waiting_bytes = 0;  ///< Of its result and the waiting ones behind it, counted until a plan is worth making
 
   /// The inflated results that lead to this one, and would have to be computed again with it.
   struct Chain {

@@ -48,9 +48,13 @@ bool is_worth_a_region(const Operation& operation, std::span<const Tensor> input
 }
 
 void measure_path(Deferred& deferred) {
+  const Operation& operation = deferred.step->operation;
   deferred.path_length = 0;
+  deferred.waiting_bytes = operation.tiling.is_view ? 0 : bytes_of(operation.shape, operation.dtype);
   for (const Tensor& x : deferred.inputs) {
-    if (x.is_deferred()) deferred.path_length = std::max(deferred.path_length, deferred_of(x).path_length + 1);
+    if (!x.is_deferred()) continue;
+    deferred.path_length = std::max(deferred.path_length, deferred_of(x).path_length + 1);
+    deferred.waiting_bytes = std::min(planned_from_bytes, deferred.waiting_bytes + deferred_of(x).waiting_bytes);
   }
 }
 
@@ -79,7 +83,6 @@ void measure_inflation(Deferred& deferred, bool of_any_size) {
   step.repeatable = step.inflated && chain.length <= longest_repeated_chain &&
                     (of_any_size || bytes_of(step.operation.shape, step.operation.dtype) > repeatable_above_bytes);
   if (reads_inflated && !step.inflated) ++deferred.reductions;
-  deferred.iterates = rounds > 2;
 }
 
 bool is_too_long(const Deferred& deferred) {
@@ -140,10 +143,11 @@ class Planner final : public Scheduler {
   }
 
   void enforce_bounds(const Tensor& result) const {
-    const bool iterates_in_cache = deferred_of(result).iterates && tiling_.rows == 0 &&
-                                   bytes_of(result.shape(), result.dtype()) < cached_below_bytes;
-    if (deferred_of(result).small_steps > most_small_steps || iterates_in_cache)
-      compute({&result, 1}, Purpose::reading);
+    // Work that is not worth a plan and has come down to a small result is best done while its inputs are in the cache.
+    const Deferred& last = deferred_of(result);
+    const bool ends_short_work = tiling_.rows == 0 && last.waiting_bytes < planned_from_bytes &&
+                                 !last.step->is_view() && bytes_of(result.shape(), result.dtype()) < large_from_bytes;
+    if (last.small_steps > most_small_steps || ends_short_work) compute({&result, 1}, Purpose::reading);
     while (result.is_deferred() && is_too_long(deferred_of(result))) shorten(result);
     // Computing an inflated result would take more memory than it frees.
     const auto frees_memory = [](const Tensor& x) { return !deferred_of(x).step->inflated; };

@@ -49,11 +49,11 @@ TEST_CASE("the plan shows what ran together, what was stored and replayed, and w
   const pg::TilingScope scope({.lean_above_bytes = 0});
   const pg::PlanLog log;
   const auto function = [](const Tensor& x) { return pg::exp(pg::softmax(pg::tanh(x * 2), 0)) * pg::transpose(x); };
-  gradient_of([&](auto& x) { return pg::softmax(function(x), 1); }, pg::ones({512, 512}));
-  CHECK_MENTIONS(to_string(log), "tiles of [64] from [512], 100% replayed:\n");
-  CHECK_MENTIONS(to_string(log), "  stops at softmax [512, 512]: it needs the whole of an axis that is cut\n");
-  CHECK_MENTIONS(to_string(log), "  multiply [512, 512]\n  softmax [512, 512]\n  sum [], stored\n");
-  CHECK_MENTIONS(to_string(log), "whole: softmax [512, 512]\n");
+  gradient_of([&](auto& x) { return pg::softmax(function(x), 1); }, pg::ones({1024, 1024}));
+  CHECK_MENTIONS(to_string(log), "tiles of [32] from [1024], 100% replayed:\n");
+  CHECK_MENTIONS(to_string(log), "  stops at softmax [1024, 1024]: it needs the whole of an axis that is cut\n");
+  CHECK_MENTIONS(to_string(log), "  multiply [1024, 1024]\n  softmax [1024, 1024]\n  sum [], stored\n");
+  CHECK_MENTIONS(to_string(log), "whole: softmax [1024, 1024]\n");
 }
 
 TEST_CASE("a profile has forward and backward time for each operation, in tiles too" * doctest::test_suite("threads")) {
