@@ -30,6 +30,7 @@
 #include "modules/pair_block.hpp"
 #include "modules/pair_inputs.hpp"
 #include "modules/pairformer.hpp"
+#include "modules/rms_norm.hpp"
 #include "modules/self_attention.hpp"
 #include "optim/adam.hpp"
 #include "optim/sgd.hpp"

@@ -12,8 +12,9 @@ Tensor AttentionPairBias::operator()(const Input& single, const Tensor& pair, co
           pair.shape(), options.channels, options.pair_channels);
   const Tensor present = checked_key_mask(name, mask, single.shape().before(-1), DType::boolean);
   if (single.size() == 0) return single;
-  const Tensor bias = einsum("...qkc,ch->...hqk", feat_2d_norm(pair), feat_2d_weights);
-  return attention(query_norm(single), {.bias = bias, .key_mask = present});
+  const Tensor pairs = present.defined() ? unsqueeze(present, -1) && unsqueeze(present, -2) : present;
+  const Tensor bias = einsum("...qkc,ch->...hqk", feat_2d_norm(with_tame_padding(pair, pairs)), feat_2d_weights);
+  return attention(query_norm(with_tame_padding(single, present)), {.bias = bias, .key_mask = present});
 }
 
 AttentionPairBias::AttentionPairBias(const AttentionPairBiasOptions& chosen, Rng& rng)

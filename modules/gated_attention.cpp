@@ -16,6 +16,9 @@ Tensor GatedAttention::operator()(const Input& query, const Tensor& memory, cons
       broadcast_shapes(name, query.shape().before(-2), source.shape().before(-2)) + Shape{source.shape()[-2]};
   const bool attends_to_itself = source.is(query);
   source = with_tame_padding(source, checked_key_mask(name, options.key_mask, keys, DType::boolean));
+  if (options.mask.defined() && options.mask.rank() == keys.rank() + 2) {
+    source = with_tame_padding(source, any(options.mask, {-3, -2}));  // The keys that no query sees
+  }
   const Tensor x = attends_to_itself ? source : Tensor(query);
 
   const auto heads_first = [](const Input& rows, const Tensor& weights, const Tensor& bias = {}) {

@@ -1,5 +1,7 @@
 #include "pair_block.hpp"
 
+#include "pair_inputs.hpp"
+
 namespace pairgrad {
 namespace {
 
@@ -15,7 +17,7 @@ TriangleAttentionOptions attending(const PairBlockOptions& block, Node node) {
 }  // namespace
 
 Tensor PairBlock::operator()(const Input& input, const Tensor& mask, Rng* rng) const {
-  Tensor pair = input;
+  Tensor pair = with_tame_padding(input, checked_pair_mask("PairBlock", input, outgoing.options.channels, mask));
   const auto multiply = [&] {
     pair += row_dropout(outgoing(pair, mask), rng);
     pair += row_dropout(incoming(pair, mask), rng);

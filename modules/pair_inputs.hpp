@@ -4,7 +4,7 @@
 
 namespace pairgrad {
 
-/// Checks that `pair` is [..., N, N, channels], and returns its mask as [..., N, N, 1].
+/// Checks that `pair` is [..., N, N, channels], and returns its mask as bool [..., N, N].
 /// An omitted mask stays omitted.
 inline Tensor checked_pair_mask(std::string_view module, const Tensor& pair, Index channels, const Tensor& mask) {
   require(pair.rank() >= 3 && pair.shape()[-3] == pair.shape()[-2] && pair.shape()[-1] == channels,
@@ -14,7 +14,7 @@ inline Tensor checked_pair_mask(std::string_view module, const Tensor& pair, Ind
   // Broadcasting would let a mask of positions [..., N] pass for one of pairs.
   require(mask.rank() >= 2 && mask.shape().from(-2) == pairs.from(-2), "{}: the mask must be {}, but is {}", module,
           pairs, mask.shape());
-  return unsqueeze(broadcast_to(checked_mask(module, mask, pairs, pair.dtype()), pairs), -1);
+  return broadcast_to(checked_mask(module, mask, pairs, DType::boolean), pairs);
 }
 
 }  // namespace pairgrad

@@ -20,6 +20,7 @@ std::pair<Tensor, Tensor> PairformerBlock::operator()(Tensor single, const Input
   const Tensor pair = pair_block(input, pair_mask, rng);
   if (!single.defined()) return {single, pair};
   if (pair_mask.defined() && !mask.defined()) mask = any(pair_mask, -2);
+  single = with_tame_padding(single, mask);
   single += (*single_attention)(single, pair, mask);
   const Tensor update = (*single_transition)(single);
   return {single + (pair_block.mask_transition && mask.defined() ? unsqueeze(mask, -1) * update : update), pair};

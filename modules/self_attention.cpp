@@ -19,13 +19,13 @@ Tensor SelfAttention::operator()(const Input& input, const Tensor& mask, Rng* rn
       rng ? dropout_mask(batch + Shape{options.heads, length, length}, weight_dropout.rate, *rng, x.dtype()) : Tensor{};
 
   const auto heads_first = [&](const Linear& layer) {
-    return transpose(reshape(layer(x), batch + Shape{length, options.heads, options.channels / options.heads}), -3, -2);
+    return rearrange(layer(x), "... t (h d) -> ... h t d", {{"h", options.heads}});
   };
   const Tensor q = heads_first(query);
   const Tensor k = heads_first(key);
   const Tensor v = heads_first(value);
   const Tensor heads = attention(q, k, v, {.key_mask = present, .dropout = kept, .causal = options.causal});
-  const Tensor attended = reshape(transpose(heads, -3, -2), x.shape());
+  const Tensor attended = rearrange(heads, "... h t d -> ... t (h d)");
   return fc(gate ? attended * sigmoid((*gate)(x)) : attended);
 }
 

@@ -13,11 +13,11 @@ Tensor TriangleAttention::operator()(const Input& pair, const Tensor& mask) cons
   const Tensor present = checked_pair_mask(name, pair, options.channels, mask);
   if (pair.size() == 0) return pair * 1;
   const auto oriented = [&](const Tensor& x) { return options.node == Node::ending ? transpose(x, -3, -2) : x; };
-  const Tensor x = query_norm(oriented(pair));
+  const Tensor x = query_norm(oriented(with_tame_padding(pair, present)));
   const Tensor bias =
       unsqueeze(einsum(options.transpose_bias ? "...kqc,ch->...hqk" : "...qkc,ch->...hqk", x, feat_2d_weights), -4);
-  const Tensor keys = present.defined() ? unsqueeze(transpose(oriented(present)), -2) : present;
-  return oriented(attention(x, {.bias = bias, .mask = keys}));
+  const Tensor keys = present.defined() && options.node == Node::ending ? transpose(present) : present;
+  return oriented(attention(x, {.bias = bias, .key_mask = keys}));
 }
 
 TriangleAttention::TriangleAttention(const TriangleAttentionOptions& chosen, Rng& rng)

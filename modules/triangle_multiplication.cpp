@@ -9,10 +9,11 @@ constexpr std::string_view name = "TriangleMultiplication";
 
 Tensor TriangleMultiplication::operator()(const Input& pair, const Tensor& mask) const {
   const Tensor present = checked_pair_mask(name, pair, options.channels, mask);
-  const Tensor x = input_norm(pair);
+  const Tensor x = input_norm(with_tame_padding(pair, present));
+  const Tensor factor = present.defined() ? unsqueeze(cast(present, x.dtype()), -1) : present;
   const auto edges = [&](int side) {
     const Tensor all = sigmoid(gates[side](x)) * projections[side](x);
-    return present.defined() ? present * all : all;
+    return factor.defined() ? factor * all : all;
   };
   const std::vector<Tensor> a_and_b = options.fused ? chunk(edges(0), 2, -1) : std::vector{edges(0), edges(1)};
   const Tensor triangles =

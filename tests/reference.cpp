@@ -137,7 +137,8 @@ void check_case(const std::string& kind, Options& o, const NamedTensors& tensors
     const auto name = o.get<std::string>("row", "");
     const auto row = std::find_if(table.begin(), table.end(), [&](const Operation& each) { return each.name == name; });
     REQUIRE(row != table.end());
-    check_operation([&](const Tensors& x) { return pg::cast(row->run(x), dtype); });
+    const bool with_sine = o.get("sine", false);
+    check_operation([&](const Tensors& x) { return pg::cast(with_sine ? pg::sin(row->run(x)) : row->run(x), dtype); });
   } else if (kind == "svd") {
     check_operation([](const Tensors& x) { return end_to_end(pg::svd(x[0])); });
   } else if (kind == "eigh") {
@@ -242,5 +243,5 @@ TEST_CASE("every reference case agrees, in both float types and at uneven tile s
       ++count;
     }
   }
-  CHECK((chosen ? count > 0 : count == 185));
+  CHECK((chosen ? count > 0 : count == 235));
 }

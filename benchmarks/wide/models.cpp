@@ -339,10 +339,9 @@ struct GptBlock {
   GptBlock(Index c, pg::Rng& r) : norm(c), qkv(c, 3 * c, r), out(c, c, r), ff(c, 4 * c, r) {}
   void visit(pg::Visitor& v) { v("norm", norm), v("qkv", qkv), v("out", out), v("ff", ff); }
   Tensor operator()(Tensor x) const {
-    const Index n = x.shape()[1];
     auto parts = pg::chunk(qkv(norm(x)), 3, -1);
     for (Tensor& part : parts) part = pg::transpose(split_heads(part, 4), 1, 2);
-    const Tensor y = pg::attention(parts[0], parts[1], parts[2], {.mask = pg::tril(pg::ones({1, 1, n, n}))});
+    const Tensor y = pg::attention(parts[0], parts[1], parts[2], {.causal = true});
     x += out(merge_heads(pg::transpose(y, 1, 2)));
     return x + ff(x);
   }

@@ -39,6 +39,9 @@ void element_wise_cells(const std::string& size, Index n, Index c) {
   add("arith/pow_tensor", {positive(s), a}, F(pg::pow(x[0], x[1])));
   add("arith/maximum", {a, a}, F(pg::maximum(x[0], x[1])));
   add("arith/clamp", {a}, F(pg::clamp(x[0], -1, 1)));
+  add("arith/clamp_below", {a}, F(pg::clamp(x[0], 0)));
+  add("arith/remainder", {a, positive(s)}, F(x[0] % x[1]));
+  add("arith/remainder_int64", {indices(s, 100)}, F(x[0] % 7));
   add("arith/multiply_f64", {real(s, DType::float64), real(s, DType::float64)}, F(x[0] * x[1]));
   add("arith/int64", {indices(s, 100), indices(s, 100)}, F(x[0] * 3 - x[1]));
   add("arith/relative_position", {indices({4 * n}, 500)}, F(pg::clamp(pg::unsqueeze(x[0], 1) - x[0], -32, 32) + 32));
@@ -58,6 +61,12 @@ void element_wise_cells(const std::string& size, Index n, Index c) {
   add("function/silu", {a}, F(pg::silu(x[0])));
   add("function/gelu", {a}, F(pg::gelu(x[0])));
   add("function/softplus", {a}, F(pg::softplus(x[0])));
+  add("function/rsqrt", {positive(s)}, F(pg::rsqrt(x[0])));
+  add("function/log1p", {positive(s)}, F(pg::log1p(x[0])));
+  add("function/erf", {a}, F(pg::erf(x[0])));
+  add("function/acos", {a}, F(pg::acos(x[0] / 4)));
+  add("function/sign", {a}, F(pg::sign(x[0])));
+  add("function/leaky_relu", {a}, F(pg::leaky_relu(x[0])));
   add("function/gated", {a, a, padded({n, n, 1}, 1, 0)}, F(pg::gated(x[0], x[1], x[2])));
   add("function/exp_f64", {real(s, DType::float64)}, F(pg::exp(x[0])));
 
@@ -69,6 +78,8 @@ void element_wise_cells(const std::string& size, Index n, Index c) {
   add("bool/pair_mask", {flags({4 * n})}, F(pg::unsqueeze(x[0], 1) && x[0]));
   add("bool/where", {flags(s), a, a}, F(pg::where(x[0], x[1], x[2])));
   add("bool/where_column", {flags({n, n, 1}), a}, F(pg::where(x[0], x[1], 0)));
+  add("bool/masked_fill", {a, flags({n, n, 1})}, F(pg::masked_fill(x[0], x[1], 2)));
+  add("bool/allclose", {fixed(s), fixed(s)}, F(pg::tensor(!pg::allclose(x[0], x[1]))));
   add("bool/any_last", {flags(s)}, F(pg::any(x[0], -1)));
   add("bool/all", {fixed(s, 1, 2, DType::boolean)}, F(pg::all(x[0])));
   add("bool/count", {flags(s)}, F(pg::sum(x[0])));
@@ -86,6 +97,10 @@ void element_wise_cells(const std::string& size, Index n, Index c) {
   add("random/randn", {}, F(pg::randn(s, rng)));
   add("random/rand", {}, F(pg::rand(s, rng)));
   add("random/randint", {}, F(pg::randint(s, 20, rng)));
+  add("random/randperm", {}, F(pg::randperm(8 * n * n, rng)));
+  add("random/multinomial", {fixed({n * n, c}, 1, 2)}, F(pg::multinomial(x[0], 4, rng)));
+  add("random/multinomial_1", {fixed({n * n, c}, 1, 2)}, F(pg::multinomial(x[0], 1, rng)));
+  add("random/multinomial_replacing", {fixed({n, c}, 1, 2)}, F(pg::multinomial(x[0], n, true, rng)));
   add("random/dropout", {a}, F(pg::dropout(x[0], 0.25, &rng)));
   add("random/dropout_rows", {a}, F(pg::dropout(x[0], 0.25, &rng, {0})));
 }
@@ -106,6 +121,8 @@ void axis_cells(const std::string& size, Index n, Index c) {
     add("scan/cumsum" + along, {a}, F(pg::cumsum(x[0], axis)));
     add("index/gather" + along, {a, indices({s[axis]}, s[axis])}, F(pg::gather(x[0], x[1], axis)));
     add("index/flip" + along, {a}, F(pg::flip(x[0], axis)));
+    add("reduce/var" + along, {a}, F(pg::var(x[0], axis)));
+    add("join/roll" + along, {a}, F(pg::roll(x[0], 3, axis)));
     add("join/concatenate" + along, {a, a}, F(pg::concatenate({x[0], x[1]}, axis)));
   }
   add("reduce/sum_all", {a}, F(pg::sum(x[0])));
@@ -114,6 +131,7 @@ void axis_cells(const std::string& size, Index n, Index c) {
   add("reduce/centroid_xyz", {real({rows * c / 4, 3})}, F(pg::mean(x[0], 0)));
   add("reduce/sum_transposed", {a}, F(pg::sum(pg::transpose(x[0], 0, 2), -1)));
   add("reduce/sum_int64", {indices(s, 100)}, F(pg::sum(x[0], -1)));
+  add("reduce/stddev", {a}, F(pg::stddev(x[0], -1)));
   add("reduce/min_all", {a}, F(pg::min(x[0])));
   add("reduce/logsumexp", {a}, F(pg::logsumexp(x[0], -1)));
   add("softmax/log_softmax", {a}, F(pg::log_softmax(x[0])));
@@ -137,6 +155,9 @@ void axis_cells(const std::string& size, Index n, Index c) {
   add("index/scatter_add_rows", {real({n, c}), indices({rows, 1}, n), real({rows, c})},
       F(pg::scatter_add(x[0], 0, pg::broadcast_to(x[1], {rows, c}), x[2])));
   add("index/scatter_add_last", {a, indices(s, c), a}, F(pg::scatter_add(x[0], -1, x[1], x[2])));
+  add("index/subscript", {a}, F(x[0][-2] * 2));
+  add("index/subscript_indices", {a, indices({n}, n)}, F(x[0][x[1]]));
+  add("index/subscript_mask", {a, flags({n, n})}, F(x[0][x[1]]));
   add("index/one_hot", {indices({n, n}, c)}, F(pg::one_hot(x[0], c)));
 
   const Input plane = real({4 * n, 4 * n});
@@ -151,6 +172,9 @@ void axis_cells(const std::string& size, Index n, Index c) {
   add("layout/reverse_axes", {a}, F(pg::contiguous(pg::permute(x[0], {2, 1, 0}))));
   add("layout/transpose_int64", {indices({4 * n, 4 * n}, 100)}, F(pg::contiguous(pg::transpose(x[0]))));
   add("layout/slice_step", {a}, F(pg::contiguous(pg::slice(x[0], -1, 0, c, 2))));
+  add("layout/rearrange", {a}, F(pg::rearrange(x[0], "i j (h d) -> i h (j d)", {{"h", 2}})));
+  add("layout/flatten", {a}, F(pg::flatten(pg::transpose(x[0], 0, 1), 0, 1)));
+  add("layout/unbind", {a}, F(pg::stack(pg::unbind(x[0], 1))));
   add("layout/diagonal", {a}, F(pg::contiguous(pg::diagonal(x[0], 0, 1))));
   add("layout/chunk_product", {a}, [](const Tensors& x) {
     const Tensors halves = pg::chunk(x[0], 2, -1);
@@ -171,6 +195,8 @@ void axis_cells(const std::string& size, Index n, Index c) {
       F(pg::cross_entropy(x[0], x[1])));
   add("loss/binary_cross_entropy", {a, fixed(s, 0, 1)}, F(pg::binary_cross_entropy(x[0], x[1])));
   add("loss/squared_error", {a, fixed(s)}, F(pg::squared_error(x[0], x[1])));
+  add("loss/l1_loss", {a, fixed(s)}, F(pg::l1_loss(x[0], x[1])));
+  add("layer_norm/rms", {a, real({c})}, F(pg::rms_norm(x[0], x[1])));
 
   for (const Index width : {8, 20, 64, 256, 1024}) {
     add(fmt::format("layer_norm/{}", width), {real({rows * c / width, width}), real({width}), real({width})},
@@ -213,6 +239,8 @@ void product_cells(const std::string& size, Index n, Index c) {
   add("geometry/cdist_p1", {real({2 * n, 16}), real({2 * n, 16})}, F(pg::cdist(x[0], x[1], 1)));
   add("geometry/norm_xyz", {vectors}, F(pg::norm(x[0], 2, -1)));
   add("geometry/norm_channels", {real({n, n, c})}, F(pg::norm(x[0], 2, -1)));
+  add("geometry/normalize_xyz", {vectors}, F(pg::normalize(x[0])));
+  add("geometry/normalize_channels", {real({n, n, c})}, F(pg::normalize(x[0], 2, -1)));
   add("geometry/cross", {vectors, vectors}, F(pg::cross(x[0], x[1])));
 
   const auto rotation = [](const Tensors& x) {
@@ -227,6 +255,10 @@ void product_cells(const std::string& size, Index n, Index c) {
   add("linalg/svd_3x3", {triples}, rotation);
   add("linalg/eigh_3x3", {triples}, exponential);
   add("linalg/det_3x3", {triples}, F(pg::det(x[0])));
+  add("linalg/inverse_3x3", {triples}, F(pg::inverse(x[0] + 8 * pg::eye(3))));
+  add("linalg/inverse_one", {real({n, n})}, F(pg::inverse(x[0] + n * pg::eye(n))));
+  add("linalg/solve_3x3", {triples, real({rows / 16, 3})}, F(pg::solve(x[0] + 8 * pg::eye(3), x[1])));
+  add("linalg/solve_one", {real({n, n}), real({n, c})}, F(pg::solve(x[0] + n * pg::eye(n), x[1])));
   add("linalg/svd_one", {real({n, n})}, rotation);
   add("linalg/eigh_one", {real({n, n})}, exponential);
 }
@@ -279,9 +311,7 @@ void shape_cells() {
   }
   const Input heads = real({1, 4, 1024, 64});
   const Input constant = fixed({1, 1, 8192, 64});
-  cell(
-      "attention/causal_1024", {heads, heads, heads},
-      F(pg::attention(x[0], x[1], x[2], {.mask = pg::reshape(pg::arange(1024), {1, 1, 1024, 1}) >= pg::arange(1024)})));
+  cell("attention/causal_1024", {heads, heads, heads}, F(pg::attention(x[0], x[1], x[2], {.causal = true})));
   cell("attention/bias_1024", {heads, heads, heads, real({1, 4, 1024, 1024})},
        F(pg::attention(x[0], x[1], x[2], {.bias = x[3]})));
   cell("attention/8192_forward", {constant, constant, constant}, F(pg::attention(x[0], x[1], x[2])));

@@ -16,6 +16,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "peers"))
 import torch
 import torch.nn.functional as F
 from cells import Function, cell, optimizer_cell, run_cells
+from einops import rearrange
 from inputs import Input, Shape, f64, fixed, flags, indices, padded, positive, real
 from module_cells import module_cells, sdpa
 from time_peer import keep_freed_memory
@@ -45,16 +46,20 @@ def element_wise_cells(add: Add, n: int, c: int) -> None:
     add("arith/pow_tensor", [positive(s), a], torch.pow)
     add("arith/maximum", [a, a], torch.maximum)
     add("arith/clamp", [a], lambda x: x.clamp(-1, 1))
+    add("arith/clamp_below", [a], lambda x: x.clamp(0))
+    add("arith/remainder", [a, positive(s)], torch.remainder)
+    add("arith/remainder_int64", [indices(s, 100)], lambda x: x % 7)
     add("arith/multiply_f64", [real(s, f64), real(s, f64)], torch.mul)
     add("arith/int64", [indices(s, 100), indices(s, 100)], lambda x, y: x * 3 - y)
     add("arith/relative_position", [indices((4 * n,), 500)], lambda x: (x[:, None] - x).clamp(-32, 32) + 32)
 
-    for name in "exp", "square", "abs", "tanh", "sin", "cos", "sigmoid", "relu":
+    for name in "exp", "square", "abs", "tanh", "sin", "cos", "sigmoid", "relu", "erf", "sign":
         add(f"function/{name}", [a], getattr(torch, name))
-    for name in "silu", "gelu", "softplus":
+    for name in "silu", "gelu", "softplus", "leaky_relu":
         add(f"function/{name}", [a], getattr(F, name))
-    add("function/log", [positive(s)], torch.log)
-    add("function/sqrt", [positive(s)], torch.sqrt)
+    for name in "log", "sqrt", "rsqrt", "log1p":
+        add(f"function/{name}", [positive(s)], getattr(torch, name))
+    add("function/acos", [a], lambda x: (x / 4).acos())
     add("function/atan2", [a, a], torch.atan2)
     add("function/floor", [fixed(s)], torch.floor)
     add("function/gated", [a, a, padded((n, n, 1), 1, 0)], lambda x, y, mask: mask * x * y.sigmoid())
@@ -68,6 +73,8 @@ def element_wise_cells(add: Add, n: int, c: int) -> None:
     add("bool/pair_mask", [flags((4 * n,))], lambda x: x[:, None] & x)
     add("bool/where", [flags(s), a, a], torch.where)
     add("bool/where_column", [flags((n, n, 1)), a], lambda mask, x: torch.where(mask, x, 0))
+    add("bool/masked_fill", [a, flags((n, n, 1))], lambda x, mask: x.masked_fill(mask, 2))
+    add("bool/allclose", [fixed(s), fixed(s)], lambda x, y: torch.tensor(not x.allclose(y)))
     add("bool/any_last", [flags(s)], lambda x: x.any(-1))
     add("bool/all", [fixed(s, 1, 2, torch.bool)], torch.all)
     add("bool/count", [flags(s)], torch.sum)
@@ -85,6 +92,10 @@ def element_wise_cells(add: Add, n: int, c: int) -> None:
     add("random/randn", [], lambda: torch.randn(s))
     add("random/rand", [], lambda: torch.rand(s))
     add("random/randint", [], lambda: torch.randint(20, s))
+    add("random/randperm", [], lambda: torch.randperm(8 * n * n))
+    add("random/multinomial", [fixed((n * n, c), 1, 2)], lambda x: x.multinomial(4))
+    add("random/multinomial_1", [fixed((n * n, c), 1, 2)], lambda x: x.multinomial(1))
+    add("random/multinomial_replacing", [fixed((n, c), 1, 2)], lambda x: x.multinomial(n, True))
     add("random/dropout", [a], lambda x: F.dropout(x, 0.25))
     add("random/dropout_rows", [a], lambda x: x * F.dropout(torch.ones(1, n, c), 0.25))
 
@@ -101,6 +112,8 @@ def axis_cells(add: Add, n: int, c: int) -> None:
         add(f"scan/cumsum_{along}", [a], partial(torch.cumsum, dim=axis))
         add(f"index/gather_{along}", [a, indices((s[axis],), s[axis])], lambda x, i, axis=axis: x.index_select(axis, i))
         add(f"index/flip_{along}", [a], partial(torch.flip, dims=[axis]))
+        add(f"reduce/var_{along}", [a], partial(torch.var, dim=axis))
+        add(f"join/roll_{along}", [a], partial(torch.roll, shifts=3, dims=axis))
         add(f"join/concatenate_{along}", [a, a], lambda *x, axis=axis: torch.cat(x, axis))
     add("reduce/sum_all", [a], torch.sum)
     add("reduce/mean_outer_axes", [a], lambda x: x.mean((0, 2)))
@@ -108,6 +121,7 @@ def axis_cells(add: Add, n: int, c: int) -> None:
     add("reduce/centroid_xyz", [real((rows * c // 4, 3))], lambda x: x.mean(0))
     add("reduce/sum_transposed", [a], lambda x: x.transpose(0, 2).sum(-1))
     add("reduce/sum_int64", [indices(s, 100)], lambda x: x.sum(-1))
+    add("reduce/stddev", [a], lambda x: x.std(-1))
     add("reduce/min_all", [a], torch.amin)
     add("reduce/logsumexp", [a], lambda x: x.logsumexp(-1))
     add("softmax/log_softmax", [a], lambda x: x.log_softmax(-1))
@@ -137,6 +151,9 @@ def axis_cells(add: Add, n: int, c: int) -> None:
         lambda x, i, source: x.scatter_add(0, i.expand(rows, c), source),
     )
     add("index/scatter_add_last", [a, indices(s, c), a], lambda x, i, source: x.scatter_add(-1, i, source))
+    add("index/subscript", [a], lambda x: x[-2] * 2)
+    add("index/subscript_indices", [a, indices((n,), n)], lambda x, i: x[i])
+    add("index/subscript_mask", [a, flags((n, n))], lambda x, mask: x[mask])
     add("index/one_hot", [indices((n, n), c)], lambda i: F.one_hot(i, c).float())
 
     plane = real((4 * n, 4 * n))
@@ -155,6 +172,9 @@ def axis_cells(add: Add, n: int, c: int) -> None:
     add("layout/reverse_axes", [a], lambda x: x.permute(2, 1, 0).contiguous())
     add("layout/transpose_int64", [indices((4 * n, 4 * n), 100)], lambda x: x.T.contiguous())
     add("layout/slice_step", [a], lambda x: x[..., ::2].contiguous())
+    add("layout/rearrange", [a], lambda x: rearrange(x, "i j (h d) -> i h (j d)", h=2))
+    add("layout/flatten", [a], lambda x: x.transpose(0, 1).flatten(0, 1))
+    add("layout/unbind", [a], lambda x: torch.stack(x.unbind(1)))
     add("layout/diagonal", [a], lambda x: x.diagonal(0, 0, 1).T.contiguous())
     add("layout/chunk_product", [a], lambda x: torch.mul(*x.chunk(2, -1)))
     add(
@@ -177,6 +197,8 @@ def axis_cells(add: Add, n: int, c: int) -> None:
     add("loss/cross_entropy_soft", [a, Input(lambda seed: fixed(s).make(seed).softmax(-1))], entropy)
     add("loss/binary_cross_entropy", [a, fixed(s, 0, 1)], F.binary_cross_entropy_with_logits)
     add("loss/squared_error", [a, fixed(s)], F.mse_loss)
+    add("loss/l1_loss", [a, fixed(s)], F.l1_loss)
+    add("layer_norm/rms", [a, real((c,))], lambda x, scale: F.rms_norm(x, [c], scale))
 
     for width in 8, 20, 64, 256, 1024:
         add(
@@ -214,6 +236,8 @@ def product_cells(add: Add, n: int, c: int) -> None:
     add("geometry/cdist_p1", [real((2 * n, 16))] * 2, partial(torch.cdist, p=1))
     add("geometry/norm_xyz", [vectors], lambda x: x.norm(2, -1))
     add("geometry/norm_channels", [real((n, n, c))], lambda x: x.norm(2, -1))
+    add("geometry/normalize_xyz", [vectors], F.normalize)
+    add("geometry/normalize_channels", [real((n, n, c))], partial(F.normalize, dim=-1))
     add("geometry/cross", [vectors, vectors], torch.linalg.cross)
 
     def rotation(x: Tensor) -> Tensor:
@@ -228,6 +252,10 @@ def product_cells(add: Add, n: int, c: int) -> None:
     add("linalg/svd_3x3", [triples], rotation)
     add("linalg/eigh_3x3", [triples], exponential)
     add("linalg/det_3x3", [triples], torch.linalg.det)
+    add("linalg/inverse_3x3", [triples], lambda x: (x + 8 * torch.eye(3)).inverse())
+    add("linalg/inverse_one", [real((n, n))], lambda x: (x + n * torch.eye(n)).inverse())
+    add("linalg/solve_3x3", [triples, real((rows // 16, 3))], lambda x, b: torch.linalg.solve(x + 8 * torch.eye(3), b))
+    add("linalg/solve_one", [real((n, n)), real((n, c))], lambda x, b: torch.linalg.solve(x + n * torch.eye(n), b))
     add("linalg/svd_one", [real((n, n))], rotation)
     add("linalg/eigh_one", [real((n, n))], exponential)
 

@@ -41,6 +41,8 @@ class InputGradients {
 
   // A fused rule can save a pass over memory by taking the sum so far, adding onto it, and giving it back with `add`.
 
+  /// Whether anything has been added to a wanted input's gradient yet.
+  bool has_terms(std::size_t input) const { return sums_[slots_[input]].total.defined(); }
   /// The sum so far, which is undefined if there is none.
   kernels::Array take(std::size_t input);
   /// The same, but for a wanted input it is always defined, row-major and free to be written over.

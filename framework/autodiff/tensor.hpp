@@ -56,6 +56,13 @@ class Tensor {
   /// Whether the two are copies of one tensor. Equal numbers are not enough.
   bool is(const Tensor& other) const { return value_ == other.value_; }
 
+  /// `x[i]`, `x[indices]` or `x[mask]`, as `subscript` in ops/indexing.hpp defines it. The result is const so that
+  /// `x[i] = y`, which could not change `x`, does not compile.
+  template <class Position>
+  const Tensor operator[](const Position& position) const {  // NOLINT(readability-const-return-type)
+    return subscript(*this, position);
+  }
+
   /// The value of a tensor with one element.
   double item() const;
   /// One element: `x.at({2, 0})`. Negative positions count from the end.

@@ -63,11 +63,11 @@ Array take(const Array& table, const Array& indices, int axis) {
   return out;
 }
 
-Array scatter(const Array& values, const Array& indices, int axis, const Shape& table) {
-  if (values.size() == 0) return zeros(table, values.dtype);
+Array scatter(const Array& values, const Array& indices, int axis, const Shape& table, const Array& start) {
+  if (values.size() == 0) return start.defined() ? start : zeros(table, values.dtype);
   // One index may come very often, and a long float32 sum loses digits.
   const Index most_terms = values.size() / (table.elements() / table[axis]);
-  const Array out = zeros(table, values.dtype == DType::float32 && most_terms > 1024 ? DType::float64 : values.dtype);
+  const Array out = empty(table, values.dtype == DType::float32 && most_terms > 1024 ? DType::float64 : values.dtype);
   // No two threads may add to one entry, so they share out another axis of the table: the first that is long enough.
   int shared = axis;
   for (int i = table.rank() - 1; i >= 0; --i) {
@@ -79,6 +79,7 @@ Array scatter(const Array& values, const Array& indices, int axis, const Shape& 
     const auto part = [&](const Array& x) {
       return count == 1 || x.shape[shared] == 1 ? x : slice(x, shared, first, end - first);
     };
+    copy(part(start.defined() ? start : broadcast(scalar(0, out.dtype), table)), part(out));
     const auto add = [&]<class T, class Sum>() {
       for_each_pick<T, Sum>(part(values), part(indices), part(out), axis, false,
                             [](T value, Sum& entry) { entry += value; });

@@ -17,12 +17,8 @@ namespace {
 
 using Dense = xt::xtensor<double, 2>;
 
-// `decompose` gives a tuple of xtensor arrays with the given shapes.
-template <std::size_t Count, class Decompose>
-std::array<Array, Count> for_each_matrix(const Array& x, const std::array<Shape, Count>& shapes, Decompose decompose) {
-  const Array all = contiguous(cast(x, DType::float64));
-  std::array<Array, Count> results;
-  for (std::size_t k = 0; k < Count; ++k) results[k] = empty(x.shape.before(-2) + shapes[k], DType::float64);
+// Calls task(first, end) for runs of the matrices of `x`, on as many threads as OpenBLAS allows.
+void share_out_matrices(const Array& x, const std::function<void(Index, Index)>& task) {
   // OpenBLAS does not survive a failure to map its buffer, and a serial build may not be thread-safe.
   require(address_space_left() > Index{160} << 20, "out of memory: OpenBLAS needs 160 MiB more than ulimit allows");
   static std::mutex mutex;
@@ -31,6 +27,18 @@ std::array<Array, Count> for_each_matrix(const Array& x, const std::array<Shape,
   const Index count = size == 0 ? 0 : x.size() / size;
   parallel_pieces(count, blas_is_safe() ? rows_per_task(count, 64 * size) : count, [&](Index first, Index end) {
     const OneBlasThread scope;
+    task(first, end);
+  });
+}
+
+// `decompose` gives a tuple of xtensor arrays with the given shapes.
+template <std::size_t Count, class Decompose>
+std::array<Array, Count> for_each_matrix(const Array& x, const std::array<Shape, Count>& shapes, Decompose decompose) {
+  const Array all = contiguous(cast(x, DType::float64));
+  std::array<Array, Count> results;
+  for (std::size_t k = 0; k < Count; ++k) results[k] = empty(x.shape.before(-2) + shapes[k], DType::float64);
+  const Index size = x.shape.from(-2).elements();
+  share_out_matrices(x, [&](Index first, Index end) {
     Dense matrix = Dense::from_shape({static_cast<std::size_t>(x.shape[-2]), static_cast<std::size_t>(x.shape[-1])});
     for (Index i = first; i < end; ++i) {
       std::copy_n(all.data<double>() + i * size, size, matrix.data());
@@ -57,6 +65,29 @@ std::array<Array, 3> svd(const Array& x) {
 std::array<Array, 2> eigh(const Array& x) {
   return for_each_matrix(x, std::array{x.shape.from(-1), x.shape.from(-2)},
                          [](const Dense& matrix) { return xt::linalg::eigh(matrix); });
+}
+
+Array solve(std::string_view operation, const Array& a, const Array& b) {
+  // LAPACK wants columns, and writes over both.
+  const Array factors = empty(a.shape, a.dtype);
+  const Array columns = empty(transpose(b).shape, b.dtype);
+  copy(transpose(a), factors);
+  copy(transpose(b), columns);
+  const auto n = static_cast<int>(a.shape[-1]);
+  const auto k = static_cast<int>(b.shape[-1]);
+  require(k == b.shape[-1], "{}: {} has too many columns for LAPACK", operation, b.shape);
+  share_out_matrices(a, [&](Index first, Index end) {
+    std::vector<int> pivots(n);
+    with_float_type(a.dtype, [&]<class T>() {
+      for (Index i = first; i < end; ++i) {
+        T* matrix = factors.data<T>() + i * n * n;
+        require(cxxlapack::getrf<int>(n, n, matrix, n, pivots.data()) == 0, "{}: matrix {} of {} is singular",
+                operation, i, a.shape);
+        cxxlapack::getrs<int>('N', n, k, matrix, n, pivots.data(), columns.data<T>() + i * n * k, n);
+      }
+    });
+  });
+  return transpose(columns);
 }
 
 Array det(const Array& x) {

@@ -11,5 +11,8 @@ std::array<Array, 3> svd(const Array& x);
 std::array<Array, 2> eigh(const Array& x);
 /// [...]
 Array det(const Array& x);
+/// The x [..., n, k] for which a x = b, in the type of both. They have the same leading axes. Throws, naming
+/// `operation`, if a matrix is singular.
+Array solve(std::string_view operation, const Array& a, const Array& b);
 
 }  // namespace pairgrad::kernels

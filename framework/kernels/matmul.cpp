@@ -27,11 +27,12 @@ void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, cons
   const bool is_large = std::min({a.rows, a.columns, b.columns}) >= 64 &&
                         static_cast<double>(a.rows * a.columns) * static_cast<double>(b.columns) >= 3e7;
   if (is_large && multiply_by_blas(a, b, out, start)) return;
-  if (out.columns < 16 && out.rows >= 32 && a.row_stride == 1 && a.columns >= 32 && !start.data) {
+  if (out.columns < 16 && out.rows >= 32 && a.row_stride == 1 && a.columns >= 32) {
     // So few columns leave the registers half empty, while the transposed product can read `a` in place.
     const Array memory = empty({out.columns, out.rows}, dtype_of<T>);
     const Matrix<T> turned = matrix_of<T>(memory, 0);
-    own.multiply(b.transposed(), a.transposed(), turned, {});
+    if (start.data) own.copy(start.transposed(), turned);
+    own.multiply(b.transposed(), a.transposed(), turned, start.data ? turned : Matrix<T>{});
     return own.copy(turned.transposed(), out);
   }
   own.multiply(a, b, out, start);

@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <numeric>
-#include <tuple>
 #include <vector>
 
 #include "../runtime/threads.hpp"
@@ -20,22 +19,27 @@ using Bytes = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
 template <class T, Reducing Op>
 using Reduced = std::conditional_t<std::is_integral_v<T> && Op == summing, Index, T>;
 
-// in [count, inner] -> out [inner]
+// in [outer, count, inner] -> out [outer, inner]
 template <class T, Reducing Op>
-void reduce_rows(const T* in, Index count, Index inner, Reduced<T, Op>* out) {
+void reduce_rows(const T* in, Index outer, Index count, Index inner, Reduced<T, Op>* out) {
   if constexpr (std::is_integral_v<T>) {
+    if constexpr (std::is_same_v<T, Index> && Op == summing) {
+      if (inner == 1) return chosen_set().sum_integers(in, outer, count, out);
+    }
     // A piece has at most 1,024 values, so a count of bools fits in 16 bits.
     using Partial = std::conditional_t<sizeof(T) == 1 && Op == summing, std::uint16_t, T>;
     const auto combined = [](auto a, T b) { return static_cast<decltype(a)>(Op == summing ? a + b : a > b ? a : b); };
     constexpr T neutral = Op == summing ? 0 : std::numeric_limits<T>::min();
-    if (inner == 1) {
-      *out = std::accumulate(in, in + count, Partial{neutral}, combined);
-      return;
+    for (Index row = 0; row < outer; ++row, in += count * inner, out += inner) {
+      if (inner == 1) {
+        *out = std::accumulate(in, in + count, Partial{neutral}, combined);
+        continue;
+      }
+      std::fill_n(out, inner, neutral);
+      for (Index i = 0; i < count; ++i) std::transform(out, out + inner, in + i * inner, out, combined);
     }
-    std::fill_n(out, inner, neutral);
-    for (Index i = 0; i < count; ++i) std::transform(out, out + inner, in + i * inner, out, combined);
   } else {
-    (Op == summing ? routines<T>().sum : routines<T>().max)(in, count, inner, out);
+    (Op == summing ? routines<T>().sum : routines<T>().max)(in, outer, count, inner, out);
   }
 }
 
@@ -46,14 +50,14 @@ Array reduce_middle(const Array& x, Index outer, Index count, Index inner) {
   const Index pieces = std::max<Index>(1, divide_up(count, piece));
   using Out = Reduced<T, Op>;
   Array partial = empty({outer, pieces, inner}, sizeof(Out) == 1 ? DType::boolean : dtype_of<Out>);
-  parallel_pieces(
-      outer * pieces, rows_per_task(outer * pieces, std::min(piece, count) * inner), [&](Index first_task, Index end) {
-        for (Index task = first_task, row = task / pieces, first = task % pieces * piece; task < end; ++task) {
-          reduce_rows<T, Op>(x.data<T>() + (row * count + first) * inner, std::min(piece, count - first), inner,
-                             partial.data<Out>() + task * inner);
-          if ((first += piece) >= count) std::tie(row, first) = std::pair{row + 1, 0};
-        }
-      });
+  parallel_pieces(outer * pieces, rows_per_task(outer * pieces, std::min(piece, count) * inner),
+                  [&](Index first_task, Index end) {
+                    for (Index task = first_task, rows = pieces == 1 ? end - task : 1; task < end; task += rows) {
+                      const Index first = task % pieces * piece;
+                      reduce_rows<T, Op>(x.data<T>() + (task / pieces * count + first) * inner, rows,
+                                         std::min(piece, count - first), inner, partial.data<Out>() + task * inner);
+                    }
+                  });
   return pieces == 1 ? partial : reduce_middle<Out, Op>(partial, outer, pieces, inner);
 }
 
@@ -81,6 +85,28 @@ Array reduce(Array x, const Axes& axes) {
 Array sum(const Array& x, const Axes& axes) { return reduce<summing>(x, axes); }
 
 Array max(const Array& x, const Axes& axes) { return reduce<maximising>(x, axes); }
+
+Array sum_of_squares(const Array& x, const Axes& axes) {
+  Array totals = cast(sum(map(Formula::square, x), axes), DType::float64);
+  if (x.dtype == DType::float64 || x.size() == 0) return totals;
+  // float32 is several times as fast, so only the totals that overflowed it, or lost terms to underflow, are redone.
+  Axes order;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (std::find(axes.begin(), axes.end(), axis) == axes.end()) order.push_back(axis);
+  }
+  const Array rows = permute(x, order + axes);
+  const Index count = x.size() / totals.size();
+  double* total = totals.data<double>();
+  for (Index i = 0, size = totals.size(); i < size; ++i) {
+    if (total[i] > 1e-25 && total[i] < 1e38) continue;
+    Array row{rows.memory, rows.shape.from(order.rank()), rows.strides.from(order.rank()), x.dtype};
+    row.memory = {x.memory, x.memory.get() + offset_of(rows, order.rank(), i) * sizeof(float)};
+    const Array values = contiguous(row);
+    total[i] = std::accumulate(values.data<float>(), values.data<float>() + count, 0.0,
+                               [](double sum, double value) { return sum + value * value; });
+  }
+  return totals;
+}
 
 Array max_backward(const Array& grad, const Array& top, const Array& x, const Axes& axes) {
   const int first = axes.rank() > 0 ? static_cast<int>(axes[0]) : 0;

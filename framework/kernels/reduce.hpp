@@ -10,6 +10,8 @@ namespace pairgrad::kernels {
 
 /// Adds in a tree, so that the error grows with the logarithm of the count, whatever the number of threads.
 Array sum(const Array& x, const Axes& axes);
+/// The same of a float array's squares, as float64. Those of float32 values then neither overflow nor underflow.
+Array sum_of_squares(const Array& x, const Axes& axes);
 
 /// NaN if any value is. No reduced axis may be empty.
 Array max(const Array& x, const Axes& axes);

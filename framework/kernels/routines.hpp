@@ -18,6 +18,7 @@ enum class Formula {
   not_equal,
   less,
   less_or_equal,
+  remainder,
   unless_zero,
   negate,
   divide,
@@ -31,8 +32,15 @@ enum class Formula {
   cos,
   floor,
   atan2,
+  atan2_gradient,
+  acos,
+  erf,
+  sign,
   exp,
   log,
+  log1p,
+  rsqrt,
+  rsqrt_gradient,
   sqrt,
   sqrt_gradient,
   tanh,
@@ -47,6 +55,8 @@ enum class Formula {
   sigmoid_second,
   relu,
   relu_gradient,
+  leaky_relu,
+  leaky_relu_gradient,
   silu,
   silu_gradient,
   silu_second,
@@ -59,6 +69,7 @@ enum class Formula {
   softplus_second,
   logistic_loss,
   logistic_loss_gradient,
+  weighted_log,
   surprise,
   surprise_gradient,
 };
@@ -110,9 +121,11 @@ struct Routines {
                            Index c, T* d_grad, T* d_x, T* d_scale);
   void (*softmax)(const T* x, Index rows, Index count, bool take_log, T* out);
   void (*softmax_backward)(const T* grad, const T* y, Index rows, Index count, bool take_log, T* out);
-  /// in [count, inner] -> out [inner]
-  void (*sum)(const T* in, Index count, Index inner, T* out);
-  void (*max)(const T* in, Index count, Index inner, T* out);
+  /// in [outer, count, inner] -> out [outer, inner]
+  void (*sum)(const T* in, Index outer, Index count, Index inner, T* out);
+  void (*max)(const T* in, Index outer, Index count, Index inner, T* out);
+  /// Whether each value's magnitude is below the bound, which that of a NaN is not.
+  bool (*all_below)(const T* x, Index count, T bound);
   /// grad and top [outer, inner], x [outer, count, inner] -> out, like x
   void (*max_backward)(const T* grad, const T* top, const T* x, Index outer, Index count, Index inner, T* out);
 
@@ -132,6 +145,8 @@ struct InstructionSet {
   void (*map)(Formula formula, DType dtype, const Block& block);
   /// Copies operand 1 of the block to operand 0. A float must fit in int64 if it is to become one.
   void (*convert)(DType to, DType from, const Block& block);
+  /// in [outer, count] -> out [outer]
+  void (*sum_integers)(const Index* in, Index outer, Index count, Index* out);
   Routines<float> of_float;
   Routines<double> of_double;
 };

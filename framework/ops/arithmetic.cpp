@@ -80,6 +80,16 @@ Array with_both(Array g, const Call& call) {
 // What `a` gets of the gradient of maximum(a, b).
 Tensor share_of_larger(T g, T a, T b) { return where(a == b, g / 2, where(a < b, 0, g)); }
 
+// g b / (a² + b²), or 0 at the origin. It works in units of the larger of the two, so that no square leaves the range.
+Tensor over_squared_length(T g, T a, T b) {
+  const Tensor larger = maximum(abs(detail::constant(a)), abs(detail::constant(b)));
+  const Tensor unit = where(larger, larger, 1);
+  return g * (b / unit) / where(larger, square(a / unit) + square(b / unit), 1) / unit;
+}
+
+// The whole number of times that `b` was taken from `a` to leave a % b.
+Tensor quotient_of(T a, T b) { return floor((a - a % b) / b + 0.5); }
+
 // `first` is 1 to swap the operands.
 Tensor compare(const char* name, const Operand& left, const Operand& right, Formula holds, std::size_t first = 0) {
   const Operands operands(name, left, right, DType::boolean);
@@ -147,6 +157,23 @@ Tensor operator/(const Operand& left, const Operand& right) {
                                                           .reads = reads::factors | reads::inputs(1)});
 }
 
+Tensor operator%(const Operand& left, const Operand& right) {
+  const Operands operands("remainder", left, right);
+  const Tensor& divisor = operands.tensors[1];
+  require(is_float(divisor.dtype()) || all(divisor).item() != 0, "remainder: an integer is divided by 0");
+  const auto fused_b = [](Array g, const Call& call) {
+    return map_over(Formula::multiply, std::move(g), -quotient_of(call[0], call[1]));
+  };
+  return binary(operands,
+                {.name = "remainder",
+                 .forward = Formula::remainder,
+                 .d_a = [](T g, T, T) { return g; },
+                 .d_b = [](T g, T a, T b) { return -g * quotient_of(detail::constant(a), detail::constant(b)); },
+                 .fused_a = passed_on,
+                 .fused_b = fused_b,
+                 .reads = reads::all_inputs});
+}
+
 Tensor operator-(const Tensor& x) { return x * -1; }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
@@ -178,22 +205,16 @@ Tensor pow(const Operand& base, const Operand& exponent) {
 }
 
 Tensor atan2(const Operand& y, const Operand& x) {
-  const Operands operands("atan2", y, x, DType::float32);
-  const auto forward = [](Call& call) { return map_result(call, Formula::atan2, call[0], call[1]); };
-  const auto rule = [](T g, const Call& call, InputGradients& inputs) {
-    const Tensor squares = square(call.inputs[0]) + square(call.inputs[1]);
-    const Tensor share = g / where(squares, squares, 1);
-    if (inputs.wanted(0)) inputs.add(0, sum_to(share * call.inputs[1], inputs.shape(0)));
-    if (inputs.wanted(1)) inputs.add(1, sum_to(-share * call.inputs[0], inputs.shape(1)));
+  const auto fused_x = [](Array g, const Call& call) {
+    return map_over(Formula::negate, with_both<Formula::atan2_gradient, 1>(std::move(g), call));
   };
-  return dispatch({.name = "atan2",
-                   .shape = operands.shape,
-                   .dtype = operands.tensors[0].dtype(),
-                   .forward = forward,
-                   .rule = rule,
-                   .reads = reads::all_inputs,
-                   .tiling = {element_wise}},
-                  operands.tensors);
+  return binary({"atan2", y, x, DType::float32}, {.name = "atan2",
+                                                  .forward = Formula::atan2,
+                                                  .d_a = over_squared_length,
+                                                  .d_b = [](T g, T a, T b) { return -over_squared_length(g, b, a); },
+                                                  .fused_a = with_both<Formula::atan2_gradient>,
+                                                  .fused_b = fused_x,
+                                                  .reads = reads::all_inputs});
 }
 
 Tensor minimum(const Operand& left, const Operand& right) {
@@ -218,12 +239,36 @@ Tensor maximum(const Operand& left, const Operand& right) {
   return detail::as_type(result, std::max(left.least_dtype(), right.least_dtype()));
 }
 
-Tensor clamp(const Tensor& x, const Operand& low, const Operand& high) {
-  const std::vector<bool> crossed = (low > high).to_vector<bool>();
-  require(std::find(crossed.begin(), crossed.end(), true) == crossed.end(), "clamp: low is above high");
-  if (!is_float(std::max({x.dtype(), low.least_dtype(), high.least_dtype()}))) return minimum(maximum(x, low), high);
+Tensor clamp(const Tensor& x, const std::optional<Operand>& low, const std::optional<Operand>& high) {
+  require(low || high, "clamp: it needs a low bound, a high one or both");
+  require(!low || !high || any(*low > *high).item() == 0, "clamp: low is above high");
+  const auto bounded = [&](Tensor y) {
+    if (low) y = maximum(y, *low);
+    return high ? minimum(y, *high) : y;
+  };
+  if (!is_float(std::max({x.dtype(), low.value_or(0).least_dtype(), high.value_or(0).least_dtype()})))
+    return bounded(x);
   // Minimum and maximum alone would halve the gradient of a value that lies on a bound.
-  return where(x >= low && x <= high, x, minimum(maximum(detail::constant(x), low), high));
+  return where(!low ? x <= *high : !high ? x >= *low : x >= *low && x <= *high, x, bounded(detail::constant(x)));
+}
+
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
+  require(mask.dtype() == DType::boolean,
+          "masked_fill: the mask must be bool, and true where to fill, but is {}; for a mask that is 1 to keep, pass "
+          "mask == 0",
+          mask.dtype());
+  require(broadcasts_to(mask.shape(), x.shape()) && value.tensor().rank() == 0,
+          "masked_fill: the mask {} must broadcast to {}, and the value {} must be one number", mask.shape(), x.shape(),
+          value.tensor().shape());
+  return where(mask, value.as(x.dtype()), x);
+}
+
+bool allclose(const Operand& a, const Operand& b, double rtol, double atol, Flag equal_nan) {
+  require(rtol >= 0 && atol >= 0, "allclose: the tolerances must not be negative, but are {} and {}", rtol, atol);
+  const auto [x, y] = Operands("allclose", a, b).tensors;
+  const Tensor gap = abs(x - y);
+  const Tensor is_close = x == y || (gap <= atol + rtol * abs(y) && gap * 0 == 0);
+  return all(equal_nan ? is_close || (isnan(x) && isnan(y)) : is_close).item() != 0;
 }
 
 Tensor where(const Tensor& condition, const Operand& yes, const Operand& no) {

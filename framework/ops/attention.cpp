@@ -45,9 +45,12 @@ Tensor visible_keys(const AttentionOptions& options, const Shape& logits, DType 
   return mask.defined() ? mask * keys : keys;
 }
 
-kernels::AttentionInputs inputs_of(const Call& call, bool causal) {
+// The inputs are the query, the key, the value, the bias, the mask, the dropout factors and, if it is causal, each
+// query's position, from which a tile learns its place.
+kernels::AttentionInputs inputs_of(const Call& call) {
   const auto input = [&](std::size_t i) { return with_dense_rows(call.inputs[i]); };
-  return {input(0), input(1), input(2), input(3), input(4), input(5), causal ? 1 : 0};
+  const bool is_causal = call.inputs[6].defined() && call[6].size() > 0;
+  return {input(0), input(1), input(2), input(3), input(4), input(5), is_causal ? *call[6].data<Index>() + 1 : 0};
 }
 
 void add_all(kernels::AttentionGradients gradients, InputGradients& inputs) {
@@ -57,9 +60,8 @@ void add_all(kernels::AttentionGradients gradients, InputGradients& inputs) {
   inputs.add(3, std::move(gradients.bias));
 }
 
-template <bool Causal>
 Array attend(Call& call) {
-  kernels::Attended attended = kernels::attention(inputs_of(call, Causal), call.into);
+  kernels::Attended attended = kernels::attention(inputs_of(call), call.into);
   call.saved = std::move(attended.softmax);
   return attended.out;
 }
@@ -68,12 +70,12 @@ double scale_for(const Tensor& key) { return 1 / std::sqrt(std::max<Index>(1, ke
 
 // The softmax of the logits, and which queries see no key. Those attend evenly, whatever their logits are.
 std::pair<Tensor, Tensor> weights_of(const Tensor& scaled_query, const Tensor& key, const Tensor& bias,
-                                     const Tensor& mask, bool causal) {
+                                     const Tensor& mask, const Tensor& positions) {
   constexpr double left_out = -std::numeric_limits<double>::infinity();
   Tensor logits = einsum("...qd,...kd->...qk", scaled_query, key);
   if (bias.defined()) logits += bias;
   if (mask.defined()) logits = where(mask, logits, left_out);
-  if (causal) logits = where(unsqueeze(arange(logits.shape()[-2]), 1) >= arange(logits.shape()[-1]), logits, left_out);
+  if (positions.defined()) logits = where(positions >= arange(logits.shape()[-1]), logits, left_out);
   const Tensor is_blind = max(detail::constant(logits), -1, true) == left_out;
   return {softmax(where(is_blind, 0, logits)), is_blind};
 }
@@ -82,12 +84,12 @@ using FourGradients = std::array<Tensor, 4>;  // Of the query, the key, the valu
 
 // The kernel never holds the weights, so the rule computes them again. The planner then keeps them to its tiles.
 // `in` is the operation's inputs.
-FourGradients gradients_of(std::span<const Tensor> in, const Tensor& g, bool with_bias, bool causal) {
+FourGradients gradients_of(std::span<const Tensor> in, const Tensor& g, bool with_bias) {
   const Tensor &key = in[1], &value = in[2], &bias = in[3], &mask = in[4], &dropout = in[5];
   const auto dropped = [&](const Tensor& x) { return dropout.defined() ? x * dropout : x; };
   const double scale = scale_for(key);
   const Tensor query = in[0] * scale;
-  const auto [weights, is_blind] = weights_of(query, key, bias, mask, causal);
+  const auto [weights, is_blind] = weights_of(query, key, bias, mask, in[6]);
   const Tensor d_weights = dropped(einsum("...qe,...ke->...qk", where(is_blind, 0, g), value));
   const Tensor d_logits = weights * (d_weights - sum(weights * d_weights, -1, true));
   return {einsum("...qk,...kd->...qd", d_logits, key) * scale, einsum("...qk,...qd->...kd", d_logits, query),
@@ -118,26 +120,24 @@ FourGradients unpacked(const Tensor& all, std::span<const Tensor> in, bool with_
 }
 
 // `gradients_of` as one operation, whose kernels never hold the weights either. It speeds up a loss on a gradient.
-FourGradients fused_gradients_of(std::span<const Tensor> in, const Tensor& g, bool with_bias, bool causal) {
-  const auto forward = [with_bias, causal](Call& call) {
-    const kernels::AttentionInputs given = inputs_of(call, causal);
+FourGradients fused_gradients_of(std::span<const Tensor> in, const Tensor& g, bool with_bias) {
+  const auto forward = [with_bias](Call& call) {
+    const kernels::AttentionInputs given = inputs_of(call);
     const kernels::Attended attended = kernels::attention(given, {});
     call.saved = attended.softmax;
     const auto [query, key, value, bias] =
-        kernels::attention_backward(given, attended, with_dense_rows(call.inputs[6]),
+        kernels::attention_backward(given, attended, with_dense_rows(call.inputs[7]),
                                     with_bias ? kernels::zeros(call[3].shape, call[3].dtype) : Array{});
     return packed({query, key, value, bias});
   };
-  const auto formula = [with_bias, causal](std::span<const Tensor> x) {
-    return packed(gradients_of(x, x[6], with_bias, causal));
-  };
-  const auto fused = [with_bias, causal](const Array& h, const Call& call, InputGradients& inputs) {
+  const auto formula = [with_bias](std::span<const Tensor> x) { return packed(gradients_of(x, x[7], with_bias)); };
+  const auto fused = [with_bias](const Array& h, const Call& call, InputGradients& inputs) {
     const FourGradients of = unpacked(kernels::contiguous(h), call.inputs, with_bias);
-    Array d_g = kernels::empty(call[6].shape, h.dtype);
-    add_all(kernels::attention_second(inputs_of(call, causal), call.saved, with_dense_rows(call.inputs[6]),
+    Array d_g = kernels::empty(call[7].shape, h.dtype);
+    add_all(kernels::attention_second(inputs_of(call), call.saved, with_dense_rows(call.inputs[7]),
                                       {of[0], of[1], of[2], of[3].array_if_defined()}, inputs.take_writable(3), d_g),
             inputs);
-    inputs.add(6, std::move(d_g));
+    inputs.add(7, std::move(d_g));
   };
   return unpacked(dispatch({.name = "attention'",
                             .shape = {in[0].size() + in[1].size() + in[2].size() + (with_bias ? in[3].size() : 0)},
@@ -146,11 +146,10 @@ FourGradients fused_gradients_of(std::span<const Tensor> in, const Tensor& g, bo
                             .rule = detail::rule_of(formula),
                             .fused = fused,
                             .reads = reads::all_inputs},
-                           {in[0], in[1], in[2], in[3], in[4], in[5], g}),
+                           {in[0], in[1], in[2], in[3], in[4], in[5], in[6], g}),
                   in, with_bias);
 }
 
-template <bool Causal>
 void attention_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
   require(!inputs.wanted(5), no_gradient_for_dropout);
   // The fused form runs whole, so it is not for a bias, a mask or dropout with a value for nearly every logit.
@@ -158,13 +157,12 @@ void attention_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
     return x.defined() && x.size() > call.inputs[0].size() + call.inputs[1].size();
   };
   const bool fuses = std::none_of(call.inputs.begin() + 3, call.inputs.end(), is_large);
-  const FourGradients gradients = (fuses ? fused_gradients_of : gradients_of)(call.inputs, g, inputs.wanted(3), Causal);
+  const FourGradients gradients = (fuses ? fused_gradients_of : gradients_of)(call.inputs, g, inputs.wanted(3));
   for (std::size_t i = 0; i < gradients.size(); ++i) inputs.add(i, gradients[i]);
 }
 
-template <bool Causal>
 void attend_backward(const Array& grad, const Call& call, InputGradients& inputs) {
-  add_all(kernels::attention_backward(inputs_of(call, Causal), {with_dense_rows(call.result), call.saved},
+  add_all(kernels::attention_backward(inputs_of(call), {with_dense_rows(call.result), call.saved},
                                       with_dense_rows(grad), inputs.take_writable(3)),
           inputs);
 }
@@ -193,25 +191,24 @@ Tensor attention(Tensor query, Tensor key, Tensor value, const AttentionOptions&
   const Tensor bias = per_key("bias", options.bias, logits, dtype);
   const Tensor mask = per_key("mask", visible_keys(options, logits, dtype), logits, dtype);
   const Tensor dropout = per_key("dropout", options.dropout, logits, dtype);
+  const Tensor positions = options.causal ? unsqueeze(arange(logits[-2]), 1) : Tensor{};
   // The kernel rearranges the keys and the values for many queries, and wants them in the first-level cache. For a lone
   // query or a very wide head, the plain products are faster, and their logits are no larger than their factors.
   if (!mask.defined() && !dropout.defined() && logits[-1] > 64 &&
       (logits[-2] == 1 || key.shape()[-1] >= std::max<Index>(192, logits[-1] / 4))) {
-    return matmul(weights_of(query * scale_for(key), key, bias, {}, options.causal).first, value);
+    return matmul(weights_of(query * scale_for(key), key, bias, {}, positions).first, value);
   }
   // Heads are usually merged next, which then needs no copy.
   Axes order = in_sequence(logits.rank());
   if (order.rank() > 2) std::swap(order[-3], order[-2]);
-  // A tile does not know its place, so causal queries stay together.
-  const char* axes = options.causal ? "...QD,...KD,...KE,...QK->...QE" : "...qD,...KD,...KE,...qK->...qE";
   return dispatch({.name = "attention",
                    .shape = logits.before(-1) + value.shape().from(-1),
                    .dtype = dtype,
-                   .forward = options.causal ? attend<true> : attend<false>,
-                   .rule = options.causal ? attention_rule<true> : attention_rule<false>,
-                   .fused = options.causal ? attend_backward<true> : attend_backward<false>,
-                   .tiling = {.axes = axes, .summed_length = logits[-1], .order = order}},
-                  {query, key, value, bias, mask, dropout});
+                   .forward = attend,
+                   .rule = attention_rule,
+                   .fused = attend_backward,
+                   .tiling = {.axes = "...qD,...KD,...KE,...qK->...qE", .summed_length = logits[-1], .order = order}},
+                  {query, key, value, bias, mask, dropout, positions});
 }
 
 }  // namespace pairgrad

@@ -55,6 +55,20 @@ Array contract(const Factor& a, const Factor& b, const std::string& labels, cons
   return result;
 }
 
+// `x`, or a copy in which the rows and the columns can each be merged. Both gradients of a product need that of its
+// result so.
+Array as_stack_of_matrices(const Factor& x, const std::string& rows, const std::string& columns) {
+  if (rows.size() < 2 && columns.size() < 2) return x.array;
+  const auto sizes = [&](const std::string& some) { return shape_of(some, x.array.shape, x.labels); };
+  const std::string batch = not_in(x.labels, rows + columns);
+  const Axes order = axes_of(batch + (has(rows, x.labels.back()) ? columns + rows : rows + columns), x.labels);
+  if (kernels::reshaped_view(kernels::permute(x.array, axes_of(batch + rows + columns, x.labels)),
+                             sizes(batch) + Shape{sizes(rows).elements(), sizes(columns).elements()})) {
+    return x.array;
+  }
+  return kernels::permute(kernels::contiguous(kernels::permute(x.array, order)), kernels::inverse(order));
+}
+
 // If the densest axis is one of the batch, neither side of the matrices is dense. Whatever computes the factor can
 // store it in a better order at little cost.
 Tensor with_dense_matrices(const Tensor& x, const std::string& labels, const std::string& batch) {
@@ -99,7 +113,9 @@ Tensor contraction(const Tensor& a, const std::string& of_a, const Tensor& b, co
     if (inputs.wanted(0)) inputs.add(0, contraction(g, of_result, call.inputs[1], of_b, of_a));
     if (inputs.wanted(1)) inputs.add(1, contraction(g, of_result, call.inputs[0], of_a, of_b));
   };
-  const auto fused = [=](const Array& g, const Call& call, InputGradients& inputs) {
+  const auto fused = [=](Array g, const Call& call, InputGradients& inputs) {
+    if (inputs.wanted(0) && inputs.wanted(1))
+      g = as_stack_of_matrices({g, of_result}, not_in(of_result, of_b), not_in(of_result, of_a));
     if (inputs.wanted(0)) inputs.add(0, contract({g, of_result}, {call[1], of_b}, of_a, inputs.shape(0)));
     if (inputs.wanted(1)) inputs.add(1, contract({g, of_result}, {call[0], of_a}, of_b, inputs.shape(1)));
   };

@@ -105,6 +105,28 @@ Tensor sqrt(const Tensor& x) {
                    .reads = reads::result});
 }
 
+Tensor rsqrt(const Tensor& x) {
+  return unary(x, {.name = "rsqrt",
+                   .forward = Formula::rsqrt,
+                   .rule = [](T g, T, T y) { return -0.5 * g * y * y * y; },
+                   .fused = Formula::rsqrt_gradient,
+                   .reads = reads::result});
+}
+
+Tensor log1p(const Tensor& x) {
+  return unary(x, {.name = "log1p", .forward = Formula::log1p, .rule = [](T g, T x, T) { return g / (1 + x); }});
+}
+
+Tensor erf(const Tensor& x) {
+  const auto rule = [](T g, T x, T) { return g * (2 * std::numbers::inv_sqrtpi) * exp(-square(x)); };
+  return unary(x, {.name = "erf", .forward = Formula::erf, .rule = rule});
+}
+
+Tensor acos(const Tensor& x) {
+  return unary(
+      x, {.name = "acos", .forward = Formula::acos, .rule = [](T g, T x, T) { return -g * rsqrt((1 - x) * (1 + x)); }});
+}
+
 Tensor tanh(const Tensor& x) {
   return unary(x, {.name = "tanh",
                    .forward = Formula::tanh,
@@ -127,6 +149,12 @@ Tensor floor(const Tensor& x) {
   return unary(
       x,
       {.name = "floor", .forward = Formula::floor, .rule = [](T g, T, T) { return g * 0; }, .reads = reads::nothing});
+}
+
+Tensor sign(const Tensor& x) {
+  if (!is_float(x.dtype())) return cast(clamp(x, -1, 1), x.dtype());
+  return unary(
+      x, {.name = "sign", .forward = Formula::sign, .rule = [](T g, T, T) { return g * 0; }, .reads = reads::nothing});
 }
 
 Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
@@ -154,6 +182,26 @@ Tensor relu(const Tensor& x) {
                    .rule = [](T g, T, T y) { return where(y, g, 0); },
                    .fused = Formula::relu_gradient,
                    .reads = reads::result});
+}
+
+Tensor leaky_relu(const Tensor& input, double negative_slope) {
+  const Tensor x = detail::as_float(input);
+  const Array slope = kernels::scalar(negative_slope, x.dtype());
+  const auto rule = [=](T g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, where(call.inputs[0] > 0, g, g * negative_slope));
+  };
+  const auto fused = [=](Array g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, kernels::map_over(Formula::leaky_relu_gradient, std::move(g), call[0], slope));
+  };
+  return dispatch({.name = "leaky_relu",
+                   .shape = x.shape(),
+                   .dtype = x.dtype(),
+                   .forward = [=](Call& call) { return detail::map_result(call, Formula::leaky_relu, call[0], slope); },
+                   .rule = rule,
+                   .fused = fused,
+                   .reads = reads::inputs(0),
+                   .tiling = {element_wise}},
+                  {x});
 }
 
 Tensor silu(const Tensor& x) {

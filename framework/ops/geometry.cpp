@@ -22,11 +22,22 @@ Tensor norm(const Tensor& x, double p, const Over& over, Flag keep_axes) {
   const Tensor values = detail::as_float(x);
   if (p == 1 || x.size() == 0) return sum(abs(values), over, keep_axes);
   if (std::isinf(p)) return max(abs(values), over, keep_axes);
-  // Below p = 2 the power curves infinitely at 0, so zeros go round it, here and for the root.
-  const auto power = [p](const Tensor& v) { return p < 2 ? where(v, pow(abs(where(v, v, 1)), p), 0) : pow(abs(v), p); };
-  const Tensor total = sum(p == 2 ? square(values) : power(values), over, keep_axes);
-  const Tensor positive = where(total, total, 1);
-  return where(total, p == 2 ? sqrt(positive) : pow(positive, 1 / p), 0);
+  // A root curves infinitely at 0, and so does a power below 2, so zeros go round them.
+  const auto power = [](const Tensor& v, double e) {
+    return where(v, e == 0.5 ? sqrt(where(v, v, 1)) : pow(where(v, v, 1), e), 0);
+  };
+  if (p == 2 && values.dtype() == DType::float32) {
+    return cast(power(detail::sum_of_squares(values, over, keep_axes), 0.5), DType::float32);
+  }
+  // In units of the largest value, no power overflows, and those that underflow do not count.
+  const Tensor largest = max(abs(detail::constant(values)), over, true);
+  const Tensor unit = where(largest * 0 == 0 && largest > 0, largest, 1);
+  const Tensor shares = values / unit;
+  const Tensor total = sum(p < 2    ? power(abs(shares), p)
+                           : p == 2 ? square(shares)
+                                    : pow(abs(shares), p),
+                           over, keep_axes);
+  return reshape(unit, total.shape()) * power(total, 1 / p);
 }
 
 Tensor cdist(const Tensor& a, const Tensor& b, double p) {

@@ -42,14 +42,18 @@ struct Picking {
                     {table, indices});
   }
 
-  Tensor scatter(const Tensor& values, const Tensor& indices, const Shape& table) const {
+  // The values are added to `start` in place of zeros, if that is given.
+  Tensor scatter(const Tensor& values, const Tensor& indices, const Shape& table, const Tensor& start = {}) const {
     const auto forward = [*this](Call& call) {
       const Shape entries = as_table(call.shape);
       const Array terms = picks_slices ? kernels::reshape(call[0], {entries[0], call[1].size(), entries[2]}) : call[0];
-      return kernels::reshape(kernels::scatter(terms, as_indices(call[1]), along(), entries), call.shape);
+      return kernels::reshape(
+          kernels::scatter(terms, as_indices(call[1]), along(), entries, call.inputs[2].array_if_defined()),
+          call.shape);
     };
     const auto rule = [*this](const Tensor& g, const Call& call, InputGradients& inputs) {
-      inputs.add(0, take(g, call.inputs[1], inputs.shape(0)));
+      if (inputs.wanted(0)) inputs.add(0, take(g, call.inputs[1], inputs.shape(0)));
+      inputs.add(2, g);
     };
     return dispatch({.name = name,
                      .shape = table,
@@ -57,8 +61,8 @@ struct Picking {
                      .forward = forward,
                      .rule = rule,
                      .reads = reads::inputs(1),
-                     .tiling = {value_axes + ',' + index_axes + "->" + table_axes}},
-                    {values, indices});
+                     .tiling = {value_axes + ',' + index_axes + ',' + table_axes + "->" + table_axes}},
+                    {values, indices, start});
   }
 
   // To the kernels, slices are the elements of [outer, count, inner] under indices that broadcast from [1, n, 1].
@@ -101,6 +105,22 @@ Tensor gather(const Tensor& x, const Tensor& indices, Axis axis) {
   return Picking{"gather", axis, true, table, picked, result}.take(x, indices, shape);
 }
 
+Tensor subscript(const Tensor& x, Count position) { return select(x, 0, position); }
+
+Tensor subscript(const Tensor& x, const Tensor& indices) {
+  const Index size = x.shape()[checked_axis("x[indices]", x.shape(), 0)];
+  if (indices.dtype() != DType::boolean)
+    return gather(x, where(indices < 0 && indices >= -size, indices + size, indices));
+  require(indices.rank() <= x.rank() && x.shape().before(indices.rank()) == indices.shape(),
+          "x[mask]: the mask {} must match the first axes of {}", indices.shape(), x.shape());
+  std::vector<Index> kept;
+  for (Index i = 0; const bool is_kept : indices.to_vector<bool>()) {
+    if (is_kept) kept.push_back(i);
+    ++i;
+  }
+  return gather(reshape(x, Shape{indices.size()} + x.shape().from(indices.rank())), tensor(kept));
+}
+
 Tensor take_along_dim(const Tensor& x, const Tensor& indices, Axis axis) {
   axis = checked_axis("take_along_dim", x.shape(), axis);
   for (int i = 0; i < x.rank(); ++i) {
@@ -129,8 +149,9 @@ Tensor scatter_add(const Tensor& x, Axis axis, const Tensor& indices, const Tens
   kernels::check_indices("scatter_add", indices, x.shape()[axis]);
   Shape corner = source.shape();  // The part of `x` that the source reaches
   corner[axis] = x.shape()[axis];
-  Tensor sums = Picking{"scatter_add", axis, false, detail::letters_keeping_whole(axis, x.rank())}.scatter(
-      added, indices, corner);
+  const Picking picking{"scatter_add", axis, false, detail::letters_keeping_whole(axis, x.rank())};
+  if (corner == x.shape()) return picking.scatter(added, indices, corner, detail::as_type(x, added.dtype()));
+  Tensor sums = picking.scatter(added, indices, corner);
   for (int i = 0; i < x.rank(); ++i) {
     if (corner[i] < x.shape()[i]) sums = pad(sums, i, 0, x.shape()[i] - corner[i]);
   }

@@ -8,6 +8,11 @@ namespace pairgrad {
 /// b...].
 Tensor gather(const Tensor& x, const Tensor& indices, Axis axis = 0);
 
+/// What `x[...]` calls. A number picks one position of the first axis, and int64 indices several; negative ones count
+/// from the end. A bool mask over the first axes picks the entries where it is true, as one axis.
+Tensor subscript(const Tensor& x, Count position);
+Tensor subscript(const Tensor& x, const Tensor& indices);
+
 /// Picks one element for each index: result[i, j] = x[i, indices[i, j]] along axis 1. The two have one rank, and
 /// broadcast along the other axes.
 Tensor take_along_dim(const Tensor& x, const Tensor& indices, Axis axis);

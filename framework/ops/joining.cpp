@@ -87,6 +87,26 @@ std::vector<Tensor> chunk(const Tensor& x, Count count, Axis axis) {
   return split(x, std::vector<Index>(count, length / count), axis);
 }
 
+std::vector<Tensor> unbind(const Tensor& x, Axis axis) {
+  std::vector<Tensor> parts(x.shape()[checked_axis("unbind", x.shape(), axis)]);
+  for (Index i = 0; i < std::ssize(parts); ++i) parts[i] = select(x, axis, i);
+  return parts;
+}
+
+Tensor roll(const Tensor& x, const Over& shifts, const Over& axes) {
+  if (!axes.axes) return reshape(roll(flatten(x), shifts, 0), x.shape());
+  const Shape steps = shifts.axes.value_or(Shape{});
+  require(steps.rank() == axes.axes->rank(), "roll: the shifts {} must be one for each of the axes {}", steps,
+          *axes.axes);
+  Tensor rolled = detail::unchanged(x);
+  for (int i = 0; i < steps.rank(); ++i) {
+    const int axis = checked_axis("roll", x.shape(), (*axes.axes)[i]);
+    const Index back = -(steps[i] % std::max<Index>(1, x.shape()[axis]));
+    if (back != 0) rolled = concatenate({slice(rolled, axis, back), slice(rolled, axis, 0, back)}, axis);
+  }
+  return rolled;
+}
+
 Tensor pad(const Tensor& x, Axis axis, Count before, Count after, double value) {
   checked_axis("pad", x.shape(), axis);
   require(before >= 0 && after >= 0, "pad: the widths must not be negative, but are {} and {}", before, after);

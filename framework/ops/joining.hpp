@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "arguments.hpp"
+#include "reductions.hpp"
 
 namespace pairgrad {
 
@@ -14,6 +14,11 @@ Tensor stack(const std::vector<Tensor>& parts, Axis axis = 0);
 std::vector<Tensor> split(const Tensor& x, const std::vector<Index>& sizes, Axis axis = 0);
 /// `count` views of equal size.
 std::vector<Tensor> chunk(const Tensor& x, Count count, Axis axis = 0);
+/// A view of each position along an axis, which is dropped. It undoes `stack`.
+std::vector<Tensor> unbind(const Tensor& x, Axis axis = 0);
+/// Moves the elements along each axis by its shift, and those that leave at one end come in at the other. With no
+/// axis, it rolls them in row-major order.
+Tensor roll(const Tensor& x, const Over& shifts, const Over& axes = {});
 /// Lengthens an axis at both ends.
 Tensor pad(const Tensor& x, Axis axis, Count before, Count after, double value = 0);
 

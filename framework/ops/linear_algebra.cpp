@@ -32,18 +32,26 @@ Tensor are_equal(const Tensor& values) {
   return abs(as_row(values) - as_column(values)) <= rounding_of(values) * as_row(max(abs(values), -1, true));
 }
 
-// turn[i, j] / (values[j] - values[i]), for the gradient `within` the basis of the vectors. At equal values that is 0 /
-// 0. Its limit is 0 if the loss ignores the vectors, or ignores those values, as the nearest rotation does. Otherwise
-// the gradients that arrive do not tell it.
+// turn / gap, where the gap is known to be more than rounding unless it `is_closed`. There the quotient is noise over
+// noise. Its limit is 0 if the turn `is_zero`, and otherwise the gradients that arrive do not tell it.
+Tensor over(const Tensor& turn, const Tensor& gap, const Tensor& is_closed, const Tensor& is_zero) {
+  // Only the rounding is taken away. A turn that is zero here need not be so nearby, so its derivative must stay.
+  const Tensor cleaned = turn - detail::constant(where(is_closed && is_zero, turn, 0));
+  return cleaned / where(is_closed, where(is_zero, 1, std::numeric_limits<double>::quiet_NaN()), gap);
+}
+
+// Whether a part of a gradient is only the rounding of the `whole`.
+Tensor is_noise(const Tensor& part, const Tensor& whole) {
+  return abs(part) <= rounding_of(part) * max(abs(whole), {-2, -1}, true);
+}
+
+// turn[i, j] / (values[j] - values[i]), for the gradient `within` the basis of the vectors. At equal values the limit
+// is 0 if the loss ignores the vectors, or ignores those values, as the nearest rotation does.
 Tensor over_gaps(const Tensor& turn, const Tensor& within, const Tensor& values, const Tensor& of_values) {
-  const Tensor scale = max(abs(within), {-2, -1}, true);
   const Tensor ignores_values = as_row(of_values) == 0 && as_column(of_values) == 0;
   const Tensor is_zero =
-      identity_for(values) || scale == 0 || (ignores_values && abs(turn) <= rounding_of(turn) * scale);
-  // Only the rounding is taken away. A turn that is zero here need not be so nearby, so its derivative must stay.
-  const Tensor cleaned = turn - detail::constant(where(is_zero, turn, 0));
-  return cleaned / where(are_equal(values), where(is_zero, 1, std::numeric_limits<double>::quiet_NaN()),
-                         as_row(values) - as_column(values));
+      identity_for(values) || !any(within, {-2, -1}, true) || (ignores_values && is_noise(turn, within));
+  return over(turn, as_row(values) - as_column(values), are_equal(values), is_zero);
 }
 
 // The limits above give the first derivative where `is_degenerate`, but not how it changes.
@@ -70,14 +78,21 @@ void svd_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
   const Tensor within_v = matmul(vh, transpose(d_vh));
   const Tensor turn_u = within_u - transpose(within_u);
   const Tensor turn_v = within_v - transpose(within_v);
-  const auto over = [](const Tensor& a, const Tensor& b) { return a / where(a == 0 && b == 0, 1, b); };
-  const Tensor inner = over_gaps(turn_u + turn_v, abs(within_u) + abs(within_v), s, d_s) +
-                       over(turn_u - turn_v, as_row(s) + as_column(s));
+  const Tensor within = abs(within_u) + abs(within_v);
+  // Collinear or coplanar points leave singular values that are 0 but for rounding.
+  const Tensor is_null = s <= rounding_of(s) * slice(s, -1, 0, 1);
+  const Tensor inner = over_gaps(turn_u + turn_v, within, s, d_s) + over(turn_u - turn_v, as_row(s) + as_column(s),
+                                                                         as_row(is_null) && as_column(is_null),
+                                                                         is_noise(turn_u - turn_v, within));
   Tensor total = matmul(matmul(u, inner / 2) + u * as_row(d_s), vh);
   // The vectors of a matrix that is not square can also leave the space that they span.
-  if (u.shape()[-2] > s.shape()[-1]) total += matmul(over(d_u - matmul(u, within_u), as_row(s)), vh);
-  if (vh.shape()[-1] > s.shape()[-1]) total += matmul(u, over(d_vh - matmul(transpose(within_v), vh), as_column(s)));
-  inputs.add(0, first_order_if((are_equal(s) && !identity_for(s)) || as_row(s) == 0, total, g, call, inputs));
+  const auto leaving = [&, values = as_row(s)](const Tensor& vectors, const Tensor& gradient, const Tensor& inside) {
+    const Tensor outside = gradient - matmul(vectors, inside);
+    return over(outside, values, as_row(is_null), is_noise(outside, gradient));
+  };
+  if (u.shape()[-2] > s.shape()[-1]) total += matmul(leaving(u, d_u, within_u), vh);
+  if (vh.shape()[-1] > s.shape()[-1]) total += matmul(u, transpose(leaving(transpose(vh), transpose(d_vh), within_v)));
+  inputs.add(0, first_order_if((are_equal(s) && !identity_for(s)) || as_row(is_null), total, g, call, inputs));
 }
 
 void eigh_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
@@ -174,6 +189,48 @@ Tensor det(const Tensor& x) {
                    .fused = fused,
                    .reads = reads::inputs(0)},
                   {input});
+}
+
+Tensor inverse(const Tensor& x) {
+  const Tensor input = checked_matrices("inverse", x, true);
+  const auto forward = [](Call& call) {
+    return kernels::solve("inverse", call[0], kernels::broadcast(eye(call.shape[-1], call[0].dtype), call.shape));
+  };
+  const auto rule = [](const Tensor& g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, -matmul(transpose(call.result), matmul(g, transpose(call.result))));
+  };
+  return dispatch({.name = "inverse",
+                   .shape = x.shape(),
+                   .dtype = input.dtype(),
+                   .forward = forward,
+                   .rule = rule,
+                   .reads = reads::result},
+                  {input});
+}
+
+Tensor solve(const Tensor& a, const Tensor& b) {
+  Tensor matrices = checked_matrices("solve", a, true);
+  const bool are_vectors = b.rank() == 1 || b.shape() == a.shape().before(-1);
+  Tensor columns = detail::as_float(are_vectors ? as_column(b) : b);
+  detail::require_one_float_type("solve", {&matrices, &columns});
+  require(columns.rank() >= 2 && columns.shape()[-2] == a.shape()[-1],
+          "solve: shapes {} and {} do not fit [..., n, n] and [..., n] or [..., n, k]", a.shape(), b.shape());
+  const Shape leading = broadcast_shapes("solve", a.shape().before(-2), columns.shape().before(-2));
+  for (Tensor* x : {&matrices, &columns}) *x = broadcast_to(*x, leading + x->shape().from(-2));
+  // From a x = b: the gradient of b solves the transposed system, and that of a is minus its product with xᵀ.
+  const auto rule = [](const Tensor& g, const Call& call, InputGradients& inputs) {
+    const Tensor d_b = solve(transpose(call.inputs[0]), g);
+    if (inputs.wanted(0)) inputs.add(0, -matmul(d_b, transpose(call.result)));
+    inputs.add(1, d_b);
+  };
+  const Tensor x = dispatch({.name = "solve",
+                             .shape = columns.shape(),
+                             .dtype = columns.dtype(),
+                             .forward = [](Call& call) { return kernels::solve("solve", call[0], call[1]); },
+                             .rule = rule,
+                             .reads = reads::inputs(0) | reads::result},
+                            {matrices, columns});
+  return are_vectors ? squeeze(x, -1) : x;
 }
 
 }  // namespace pairgrad

@@ -3,7 +3,8 @@
 #include "../autodiff/tensor.hpp"
 
 // Each takes finite matrices, with any leading axes. A vector's sign is such that its largest element is positive.
-// Where two values are equal their vectors are arbitrary, and a loss that depends on them gets NaN gradients.
+// Where two values are equal, or a singular value is 0, vectors are arbitrary, and a loss that depends on the choice
+// gets NaN gradients.
 namespace pairgrad {
 
 /// x [..., m, n] -> u [..., m, k], s [..., k] from the largest, and vh [..., k, n], for the smaller size k.
@@ -14,5 +15,13 @@ std::array<Tensor, 2> eigh(const Tensor& x);
 
 /// x [..., n, n] -> [...]
 Tensor det(const Tensor& x);
+
+/// x [..., n, n] -> its inverse. A singular matrix throws; a nearly singular one gives huge values with few right
+/// digits.
+Tensor inverse(const Tensor& x);
+
+/// The x for which matmul(a, x) is b, for a [..., n, n]. As in PyTorch, `b` is vectors if it is [n] or has the shape of
+/// `a` without its last axis, and else matrices [..., n, k]. The leading axes broadcast. A singular matrix throws.
+Tensor solve(const Tensor& a, const Tensor& b);
 
 }  // namespace pairgrad

@@ -109,16 +109,41 @@ Tensor logistic_loss(const Tensor& targets, const Tensor& logits) {
       {targets, logits});
 }
 
+// p log q, which is 0 for a class that both rule out.
+Tensor weighted_logs(const Tensor& probabilities, const Tensor& logs) {
+  const auto rule = [](const Tensor& g, const Call& call, InputGradients& inputs) {
+    const Tensor &p = call.inputs[0], &log_q = call.inputs[1];
+    if (inputs.wanted(0))
+      inputs.add(0, g * where(p == 0 && log_q == -std::numeric_limits<double>::infinity(), 0, log_q));
+    if (inputs.wanted(1)) inputs.add(1, g * p);
+  };
+  return dispatch(
+      {.name = "cross_entropy",
+       .shape = logs.shape(),
+       .dtype = logs.dtype(),
+       .forward = [](Call& call) { return detail::map_result(call, Formula::weighted_log, call[0], call[1]); },
+       .rule = rule,
+       .reads = reads::factors | reads::inputs(0),
+       .tiling = {element_wise}},
+      {probabilities, logs});
+}
+
+// p (p - 1) is positive just outside [0, 1]. A NaN passes, and makes the loss one.
+bool are_probabilities(const Tensor& values) {
+  const Tensor p = detail::as_float(detail::constant(values));
+  return p.size() == 0 || !(max(p * (p - 1)).item() > 0);
+}
+
 Tensor soft_cross_entropy(const Tensor& logits, const Tensor& probabilities, const Tensor& mask) {
   require(probabilities.shape() == logits.shape(), "cross_entropy: the probabilities are {}, but must be {}",
           probabilities.shape(), logits.shape());
   const Weighting weighting("cross_entropy", logits.shape().before(-1), select(probabilities, -1, 0), mask);
   const auto cleared = [&](const Tensor& x) { return mask.defined() ? where(unsqueeze(mask, -1), x, 0) : x; };
   const Tensor p = cleared(probabilities);
-  require(any(p < 0 || p > 1).item() == 0, "cross_entropy: a probability lies outside [0, 1]");
+  require(are_probabilities(p), "cross_entropy: a probability lies outside [0, 1]");
   const Tensor log_q = log_softmax(cleared(logits));
-  const Tensor ruled_out = p == 0 && log_q == -std::numeric_limits<double>::infinity();
-  return weighting.mean_of(-sum(p * where(ruled_out, 0, log_q), -1));
+  const DType dtype = std::max(p.dtype(), log_q.dtype());
+  return weighting.mean_of(-sum(weighted_logs(detail::as_type(p, dtype), detail::as_type(log_q, dtype)), -1));
 }
 
 }  // namespace
@@ -137,14 +162,21 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const Tensor& m
 Tensor binary_cross_entropy(const Tensor& logits, const Tensor& targets, const Tensor& mask) {
   const Weighting weighting("binary_cross_entropy", logits.shape(), targets, mask);
   const Tensor p = weighting.cleared(targets);
-  require(any(p < 0 || p > 1).item() == 0, "binary_cross_entropy: a target lies outside [0, 1]");
+  require(are_probabilities(p), "binary_cross_entropy: a target lies outside [0, 1]");
   const DType dtype = std::max({DType::float32, logits.dtype(), p.dtype()});
   return weighting.mean_of(logistic_loss(detail::as_type(p, dtype), detail::as_type(weighting.cleared(logits), dtype)));
 }
 
 Tensor squared_error(const Tensor& predictions, const Tensor& targets, const Tensor& mask) {
   const Weighting weighting("squared_error", predictions.shape(), targets, mask);
-  return weighting.mean_of(square(weighting.cleared(detail::as_float(predictions) - targets)));
+  const Tensor errors = weighting.cleared(detail::as_float(predictions) - targets);
+  if (mask.defined()) return weighting.mean_of(square(errors));
+  return cast(detail::sum_of_squares(errors, {}, false) / std::max<Index>(1, errors.size()), errors.dtype());
+}
+
+Tensor l1_loss(const Tensor& predictions, const Tensor& targets, const Tensor& mask) {
+  const Weighting weighting("l1_loss", predictions.shape(), targets, mask);
+  return weighting.mean_of(abs(weighting.cleared(detail::as_float(predictions) - targets)));
 }
 
 }  // namespace pairgrad

@@ -14,5 +14,7 @@ Tensor binary_cross_entropy(const Tensor& logits, const Tensor& targets, const T
 
 /// predictions [...], targets [...]
 Tensor squared_error(const Tensor& predictions, const Tensor& targets, const Tensor& mask = {});
+/// The same with absolute errors.
+Tensor l1_loss(const Tensor& predictions, const Tensor& targets, const Tensor& mask = {});
 
 }  // namespace pairgrad

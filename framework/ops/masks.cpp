@@ -12,6 +12,30 @@ namespace {
 
 void check_rate(double rate) { require(rate >= 0 && rate < 1, "dropout: the rate must be in [0, 1), but is {}", rate); }
 
+// Larger values could overflow in a product, and a mask's zero times an infinity is NaN.
+constexpr double tame_below = 1e6;
+
+Tensor is_kept(const Tensor& x, const Tensor& mask) { return mask || abs(detail::constant(x)) < tame_below; }
+
+// `mask` [..., 1] broadcasts to the rows of `x`.
+bool has_wild_padding(const kernels::Array& x, const kernels::Array& mask) {
+  if (x.size() == 0) return false;
+  const kernels::Array flags = kernels::contiguous(kernels::broadcast(mask, x.shape.before(-1) + Shape{1}));
+  const std::string_view kept(flags.data<char>(), flags.size());
+  const kernels::Array rows = x.strides[-1] == 1 ? x : kernels::contiguous(x);
+  const bool is_dense = kernels::is_contiguous(rows);
+  for (std::size_t first = 0, end = 0; (first = kept.find('\0', end)) != std::string_view::npos;) {
+    end = is_dense ? std::min(kept.find('\1', first), kept.size()) : first + 1;
+    const auto row = static_cast<Index>(first);
+    const bool is_tame = with_float_type(x.dtype, [&]<class T>() {
+      return kernels::routines<T>().all_below(rows.data<T>() + kernels::offset_of(rows, x.rank() - 1, row),
+                                              (static_cast<Index>(end) - row) * x.shape[-1], T(tame_below));
+    });
+    if (!is_tame) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 void require_same_axes(std::string_view operation, std::string_view name, const Tensor& x, const Shape& shape) {
@@ -41,8 +65,32 @@ Tensor checked_key_mask(std::string_view operation, const Tensor& mask, const Sh
   return checked_mask(operation, reshape(detail::constant(mask), full), shape, dtype);
 }
 
+// Padding is nearly always tame already. So this is a view that looks at the padded rows alone, and seldom copies.
 Tensor with_tame_padding(const Tensor& x, const Tensor& mask) {
-  return mask.defined() ? where(unsqueeze(mask, -1) || abs(detail::constant(x)) < 1e6, x, 0) : detail::unchanged(x);
+  if (!mask.defined() || !is_float(x.dtype())) return detail::unchanged(x);
+  const Tensor rows = unsqueeze(detail::as_type(mask, DType::boolean), -1);
+  const Shape shape = broadcast_shapes("with_tame_padding", x.shape(), rows.shape());
+  if (!x.is_deferred() && shape == x.shape() && !has_wild_padding(x, rows)) return detail::unchanged(x);
+  const auto forward = [](Call& call) -> Tensor {
+    if (!has_wild_padding(call[0], call[1])) return call[0];
+    call.saved = is_kept(call[0], call[1]);
+    return where(call.saved, Tensor(call[0]), 0);
+  };
+  const auto rule = [](const Tensor& g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, where(is_kept(call.inputs[0], call.inputs[1]), g, 0));
+  };
+  const auto fused = [](kernels::Array g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, call.saved.defined() ? where(call.saved, Tensor(g), 0) : Tensor(std::move(g)));
+  };
+  return dispatch({.name = "tame_padding",
+                   .shape = shape,
+                   .dtype = x.dtype(),
+                   .forward = forward,
+                   .rule = rule,
+                   .fused = fused,
+                   .reads = reads::all_inputs,
+                   .tiling = {.axes = "...C,...C->...C", .is_view = true}},
+                  {broadcast_to(x, shape), rows});
 }
 
 Tensor dropout_mask(const Shape& shape, double rate, Rng& rng, DType dtype) {

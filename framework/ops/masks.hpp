@@ -18,8 +18,8 @@ Tensor checked_mask(std::string_view operation, const Tensor& mask, const Shape&
 /// The same for a mask of positions [..., K], which may also be one [K] for all.
 Tensor checked_key_mask(std::string_view operation, const Tensor& mask, const Shape& shape, DType dtype);
 
-/// x [..., K, channels], with zeros for the values that could overflow at the positions that `mask` [..., K] leaves
-/// out.
+/// x [..., K, channels], with zeros for the values that are NaN or could overflow, at the positions that `mask` [...,
+/// K] leaves out. A module calls it first, since multiplying by the mask would not remove them.
 Tensor with_tame_padding(const Tensor& x, const Tensor& mask);
 
 /// Random factors: 0 with probability `rate`, else 1 / (1 - rate).

@@ -180,6 +180,23 @@ Tensor sum(const Tensor& x, const Over& over, Flag keep_axes) {
                   {x});
 }
 
+Tensor detail::sum_of_squares(const Tensor& x, const Over& over, bool keep_axes) {
+  const Reduction reduction("sum_of_squares", x.shape(), over, keep_axes);
+  const Axes& axes = reduction.axes;
+  const auto rule = [axes](const Tensor& g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, call.inputs[0] * cast(2 * reshape(g, reduced(inputs.shape(0), axes)), call.inputs[0].dtype()));
+  };
+  return dispatch(
+      {.name = "sum_of_squares",
+       .shape = reduction.result,
+       .dtype = DType::float64,
+       .forward = [axes](Call& call) { return kernels::reshape(kernels::sum_of_squares(call[0], axes), call.shape); },
+       .rule = rule,
+       .reads = reads::inputs(0),
+       .tiling = {reduction.summed_axes}},
+      {as_float(x)});
+}
+
 Tensor mean(const Tensor& x, const Over& over, Flag keep_axes) {
   const Index count = Reduction("mean", x.shape(), over, keep_axes).count;
   return sum(x, over, keep_axes) / count;

@@ -44,4 +44,9 @@ Tensor argmin(const Tensor& x, Axis axis = -1);
 Tensor softmax(const Tensor& logits, Axis axis = -1);
 Tensor log_softmax(const Tensor& logits, Axis axis = -1);
 
+namespace detail {
+/// As float64, in which the squares of float32 values neither overflow nor underflow.
+Tensor sum_of_squares(const Tensor& x, const Over& over, bool keep_axes);
+}  // namespace detail
+
 }  // namespace pairgrad

@@ -45,8 +45,9 @@ struct Part {
   Tensor of(const Tensor& whole, const Shape& shape) const {
     // Many slices of one tensor add onto one gradient, where the plain rule would make a whole tensor for each.
     const auto fused = [show = show](const Array& g, const Call& /*call*/, InputGradients& inputs) {
+      const bool is_first = !inputs.has_terms(0);
       Array total = inputs.take_writable(0);
-      kernels::add_to_part(show(total), g);
+      is_first ? kernels::copy(g, show(total)) : kernels::add_to_part(show(total), g);
       inputs.add(0, std::move(total));
     };
     return view(
@@ -109,6 +110,14 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
   if (sizes == x.shape()) return detail::unchanged(x);
   return view(
       "reshape", [&] { return reshape_axes(x.shape(), sizes); }, x, sizes, kernels::reshape, reshape);
+}
+
+Tensor flatten(const Tensor& x, Axis first, Axis last) {
+  const Shape shape = x.rank() == 0 ? Shape{1} : x.shape();
+  const int start = checked_axis("flatten", shape, first);
+  const int end = checked_axis("flatten", shape, last) + 1;
+  require(start < end, "flatten: axis {} of {} comes after axis {}", first, shape, last);
+  return reshape(x, shape.before(start) + Shape{shape.before(end).from(start).elements()} + shape.from(end));
 }
 
 Tensor transpose(const Tensor& x, Axis first, Axis second) {

@@ -9,6 +9,8 @@ namespace pairgrad {
 
 /// The same elements in row-major order. One size may be -1, for whatever is left.
 Tensor reshape(const Tensor& x, const Shape& shape);
+/// Merges the axes from `first` to `last` into one.
+Tensor flatten(const Tensor& x, Axis first = 0, Axis last = -1);
 /// Swaps two axes.
 Tensor transpose(const Tensor& x, Axis first = -2, Axis second = -1);
 /// Axis i of the result is axis order[i] of `x`.

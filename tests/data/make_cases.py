@@ -14,9 +14,11 @@ import torch
 import torch.nn.functional as F
 from boltz.model.layers import outer_product_mean as boltz_opm
 from boltz.model.layers import pairformer as boltz
+from einops import rearrange
 from openfold3.core.model.latent import pairformer as of3
 from openfold3.core.model.layers import outer_product_mean as of3_opm
 from safetensors.torch import save_file
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 tensors, descriptions = {}, {}
 
@@ -25,8 +27,9 @@ def random(*shape):
     return torch.randn(shape).double()
 
 
-def add_case(name, kind, options, inputs, run, module=None, ours=lambda p: {}):
-    """`ours` turns the module's parameters, or their gradients, into pairgrad's."""
+def add_case(name, kind, options, inputs, run, module=None, ours=lambda p: {}, order=1):
+    """`ours` turns the module's parameters, or their gradients, into pairgrad's. Order 2 is as in
+    make_second_order.py."""
     parameters = dict(module.double().eval().named_parameters()) if module else {}
     for parameter in parameters.values():
         parameter.data = (0.4 * torch.randn(parameter.shape)).double()
@@ -39,11 +42,17 @@ def add_case(name, kind, options, inputs, run, module=None, ours=lambda p: {}):
     case |= {f"input/{key}": x.float() for key, x in inputs.items()}
     case |= {f"param/{key}": x.float() for key, x in ours(parameters).items()}
     if output.requires_grad:
-        (output * cotangent).sum().backward()
+        loss = (output * cotangent).sum()
+        if order == 2:
+            slopes = torch.autograd.grad(loss, list(watched.values()), create_graph=True)
+            directions = {key: random(*x.shape) for key, x in watched.items()}
+            case |= under("direction", {key: x.float() for key, x in directions.items()})
+            loss = 0 * loss + sum((x * slope).sum() for x, slope in zip(directions.values(), slopes))
+        loss.backward()
         case |= {f"grad/input/{key}": x.grad for key, x in watched.items()}
         case |= {f"grad/param/{key}": x for key, x in ours({k: p.grad for k, p in parameters.items()}).items()}
     tensors.update({f"{name}/{key}": x.detach().clone().contiguous() for key, x in case.items()})
-    descriptions[name] = json.dumps({"module": kind, "options": options})
+    descriptions[name] = json.dumps({"module": kind, "options": options} | ({"order": 2} if order == 2 else {}))
 
 
 def under(prefix, entries):
@@ -223,8 +232,55 @@ def add_operations():
     add_case("eigh", "eigh", {}, {"0": random(2, 4, 4)}, eigh)
 
 
+def add_operations_of_two_orders():
+    """Likewise, and each also at second order, where a sine after it gives even a linear one a curvature."""
+    cube = (3, 4, 5)
+
+    def regular(x):
+        return x + 6 * torch.eye(x.shape[-1])
+
+    for name, shapes, run in (
+        ("remainder", [cube, (4, 1)], lambda a, b: a % torch.where(b > 0, b + 1, b - 1)),
+        ("rsqrt", [cube], lambda x: (x * x + 0.5).rsqrt()),
+        ("log1p", [cube], lambda x: (x * x - 0.5).log1p()),
+        ("erf", [cube], torch.erf),
+        ("acos", [cube], lambda x: (0.9 * x.tanh()).acos()),
+        ("sign", [cube], torch.sign),
+        ("leaky_relu", [cube], F.leaky_relu),
+        ("clamp on one side", [cube], lambda x: x.clamp(-0.5) + 2 * x.clamp(None, 1)),
+        ("masked_fill", [cube, ()], lambda x, value: x.masked_fill(x[0] > 0, value)),
+        ("var", [cube], lambda x: x.var(1, keepdim=True)),
+        ("stddev", [cube], lambda x: x.std(1, correction=0)),
+        ("normalize", [cube], F.normalize),
+        ("rms_norm", [(4, 5), (5,)], lambda x, scale: F.rms_norm(x, [5], scale, 0.1)),
+        ("l1_loss", [(7,), (7,)], lambda *x: F.l1_loss(*x, reduction="none") @ torch.arange(7).double() / 21),
+        ("flatten", [cube], lambda x: x.flatten(1)),
+        ("rearrange", [(2, 3, 6)], lambda x: rearrange(x, "... n (h d) -> h ... 1 (d n)", h=2)),
+        ("x[i]", [cube], lambda x: x[-1]),
+        ("x[indices]", [cube], lambda x: x[torch.tensor([-1, 0])]),
+        ("x[mask]", [cube], lambda x: x[torch.eye(3, 4, dtype=torch.bool)]),
+        ("unbind", [(4, 5)], lambda x: x.unbind(1)[-1]),
+        ("roll", [cube], lambda x: x.roll((1, -7), (0, -1))),
+        ("inverse", [(2, 4, 4)], lambda x: regular(x).inverse()),
+        ("solve", [(2, 3, 3), (3, 5)], lambda a, b: torch.linalg.solve(regular(a), b)),
+        ("solve for vectors", [(3, 3, 3), (3, 3)], lambda a, b: torch.linalg.solve(regular(a), b)),
+        ("causal attention with a scale", [(2, 19, 4), (2, 21, 4)],
+         lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True, scale=0.25)),
+    ):  # fmt: skip
+        for title, options, f, order in (
+            (name, {}, run, 1),
+            (f"{name}, second order", {"sine": True}, lambda *x, run=run: run(*x).sin(), 2),
+        ):
+            inputs = {str(i): random(*shape) for i, shape in enumerate(shapes)}
+            with sdpa_kernel(SDPBackend.MATH):
+                add_case(title, "operation", {"row": name} | options, inputs, f, order=order)
+
+
 if __name__ == "__main__":
-    for file, parts in (("pairformer", (add_pairformers, add_outer_product_means)), ("operations", (add_operations,))):
+    for file, parts in (
+        ("pairformer", (add_pairformers, add_outer_product_means)),
+        ("operations", (add_operations, add_operations_of_two_orders)),
+    ):
         torch.manual_seed(0)
         tensors.clear()
         descriptions.clear()

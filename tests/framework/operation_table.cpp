@@ -157,6 +157,23 @@ double determinant(const Tensor& x, const Shape& batch, Index row = 0, unsigned 
   return sum;
 }
 
+// Far from singular.
+Tensor regular(const Tensor& x) { return x + 6 * pg::eye(size(x, -1), x.dtype()); }
+
+// Element `i` of the solution of a x = b, by Cramer's rule.
+double by_cramer(const Tensor& a, const Tensor& b, const Shape& i) {
+  const Tensor replaced = build(a.shape().from(-2), [&](const Shape& j) {
+    return j[1] == i[-2] ? at(b, with(i, -2, j[0])) : at(a, i.before(-2) + j);
+  });
+  return determinant(replaced, {}) / determinant(pg::compute(a), i.before(-2));
+}
+
+// Along axis 1, the sum of the squared distances from the mean.
+double squared_offsets(const Tensor& x, const Shape& i) {
+  const double mean = TOTAL(size(x, 1), at(x, with(i, 1, k))) / static_cast<double>(size(x, 1));
+  return TOTAL(size(x, 1), std::pow(at(x, with(i, 1, k)) - mean, 2));
+}
+
 // Of an input [..., height, width, in] and weights [rows, columns, in, out].
 Tensor convolution(const Tensor& x, const Tensor& weights, const Tensor& bias, Index dilation) {
   const Shape taps = weights.shape().before(-1);
@@ -191,6 +208,8 @@ std::vector<Operation> operation_table() {
     binary("divide", [](T a, T b) { return a / positive(b); }, [](double a, double b) { return a / (b * b + 0.5); }),
     binary("pow", [](T a, T b) { return pg::pow(positive(a), b); },
            [](double a, double b) { return std::pow(a * a + 0.5, b); }),
+    binary("remainder", [](T a, T b) { return a % pg::where(b > 0, b + 1, b - 1); },
+           [](double a, double b) { b += b > 0 ? 1 : -1; return a - b * std::floor(a / b); }),
     binary("minimum", pg::minimum, [](double a, double b) { return std::min(a, b); }),
     binary("maximum", pg::maximum, [](double a, double b) { return std::max(a, b); }),
     binary("atan2", pg::atan2, [](double a, double b) { return std::atan2(a, b); }),
@@ -214,6 +233,12 @@ std::vector<Operation> operation_table() {
     unary("exp", pg::exp, [](double v) { return std::exp(v); }),
     unary("log", [](T v) { return pg::log(positive(v)); }, [](double v) { return std::log(v * v + 0.5); }),
     unary("sqrt", [](T v) { return pg::sqrt(positive(v)); }, [](double v) { return std::sqrt(v * v + 0.5); }),
+    unary("rsqrt", [](T v) { return pg::rsqrt(positive(v)); }, [](double v) { return 1 / std::sqrt(v * v + 0.5); }),
+    unary("log1p", [](T v) { return pg::log1p(positive(v) - 1); }, [](double v) { return std::log(v * v + 0.5); }),
+    unary("erf", pg::erf, [](double v) { return std::erf(v); }),
+    unary("acos", [](T v) { return pg::acos(0.9 * pg::tanh(v)); }, [](double v) { return std::acos(0.9 * std::tanh(v)); }),
+    unary("sign", pg::sign, [](double v) { return std::copysign(1, v); }),
+    unary("leaky_relu", [](T v) { return pg::leaky_relu(v); }, [](double v) { return v > 0 ? v : v / 100; }),
     unary("pow of a negative base", [](T v) { return pg::pow(v, 3); }, [](double v) { return v * v * v; }),
     unary("square", pg::square, [](double v) { return v * v; }),
     unary("abs", pg::abs, [](double v) { return std::abs(v); }),
@@ -234,6 +259,14 @@ std::vector<Operation> operation_table() {
      DO(gradient_of(pg::stop_gradient, x[0])), "no path to the loss", false},
     {"clamp", DO(pg::clamp(x[0], -0.5, 1)), EACH(x[0].shape(), std::clamp(at(x[0], i), -0.5, 1.0)), any_shape,
      DO(pg::clamp(x[0], 1, 0)), "low is above high"},
+    {"clamp on one side", DO(pg::clamp(x[0], -0.5) + 2 * pg::clamp(x[0], {}, 1)),
+     EACH(x[0].shape(), std::max(at(x[0], i), -0.5) + 2 * std::min(at(x[0], i), 1.0)), any_shape, DO(pg::clamp(x[0], {})),
+     "needs a low bound"},
+    {"masked_fill", DO(pg::masked_fill(x[0], x[0][0] > 0, x[1])), EACH(x[0].shape(), at(x[at(x[0], with(i, 0, 0)) > 0 ? 1 : 0], i)),
+     {{{3, 19}, {}}, {{2, 0}, {}}}, DO(pg::masked_fill(x[0], x[0], 0)), "pass mask == 0"},
+    {"allclose", DO(pg::tensor({pg::allclose(x[0] * 1.000005, x[0]), pg::allclose(x[0] * 1.00002, x[0])})),
+     EACH(Shape{2}, i[0] == 0 || x[0].size() == 0), any_shape, DO(pg::tensor(pg::allclose(x[0], pg::ones({2})))),
+     "allclose: shapes", false},
     {"gated", DO(pg::gated(x[0], x[1], x[2] > 0)),
      EACH(x[0].shape(), at(x[2], i) > 0 ? at(x[0], i) * logistic(at(x[1], i)) : 0),
      {{{5, 19}, {5, 19}, {5, 1}}, {{0, 3}, {0, 3}, {1, 3}}, {{9}, {9}, {9}}}, DO(pg::gated(x[0], x[2])), "one shape"},
@@ -248,6 +281,11 @@ std::vector<Operation> operation_table() {
     {"mean", DO(pg::mean(x[0], 1, true)),
      EACH(with(x[0].shape(), 1, 1), TOTAL(size(x[0], 1), at(x[0], with(i, 1, k)) / size(x[0], 1))), cubes,
      DO(pg::mean(x[0], 3)), "mean: shape [3, 4, 5] has no axis 3"},
+    {"var", DO(pg::var(x[0], 1, {.keep_axes = true})), EACH(with(x[0].shape(), 1, 1), squared_offsets(x[0], i) / (size(x[0], 1) - 1)),
+     cubes, DO(pg::var(x[0], 3)), "var: shape [3, 4, 5] has no axis 3"},
+    {"stddev", DO(pg::stddev(x[0], 1, {.correction = 0})),
+     EACH((Shape{size(x[0], 0), size(x[0], 2)}), std::sqrt(squared_offsets(x[0], {i[0], 0, i[1]}) / size(x[0], 1))), cubes,
+     DO(pg::stddev(x[0], {1, 1})), "named twice"},
     {"max", DO(pg::max(x[0], -1, true)), EACH(with(x[0].shape(), -1, 1), at(x[0], top(x[0], i, -1))), cubes,
      DO(pg::max(pg::ones({2, 0}), 1)), "no values"},
     {"min", DO(pg::min(x[0], 1, true)), EACH(with(x[0].shape(), 1, 1), at(x[0], top(x[0], i, 1, -1))), cubes,
@@ -280,6 +318,24 @@ std::vector<Operation> operation_table() {
      EACH((Shape{size(x[0], 0) * size(x[0], 2), size(x[0], 1)}),
           at(x[0], pg::unravel(i[0] * size(x[0], 1) + i[1], x[0].shape()))),
      cubes, DO(pg::reshape(x[0], {7, -1})), "do not fill"},
+    {"flatten", DO(pg::flatten(x[0], 1)),
+     EACH((Shape{size(x[0], 0), size(x[0], 1) * size(x[0], 2)}), at(x[0], {i[0], i[1] / size(x[0], 2), i[1] % size(x[0], 2)})),
+     hollow_cubes, DO(pg::flatten(x[0], 2, 1)), "comes after"},
+    {"rearrange", DO(pg::rearrange(x[0], "... n (h d) -> h ... 1 (d n)", {{"h", 2}})),
+     EACH((Shape{2, size(x[0], 0), 1, 9}), at(x[0], {i[1], i[3] % 3, i[0] * 3 + i[3] / 3})), {{{5, 3, 6}}, {{0, 3, 6}}},
+     DO(pg::rearrange(x[0], "a b -> b a")), "rearrange(\"a b -> b a\") of [5, 3, 6]"},
+    {"x[i]", DO(x[0][-1]), EACH(x[0].shape().from(1), at(x[0], Shape{size(x[0], 0) - 1} + i)), {{{3, 4}}, {{5}}, {{2, 0}}},
+     DO(x[0][3]), "position 3 is outside"},
+    {"x[indices]", DO(x[0][pg::tensor({-1, 0})]), EACH(with(x[0].shape(), 0, 2), at(x[0], with(i, 0, 2 - 2 * i[0]))),
+     {{{3, 4}}, {{3}}, {{3, 0}}}, DO(x[0][pg::tensor({-4})]), "index -4 is outside"},
+    {"x[mask]", DO(x[0][pg::eye(size(x[0], 0), size(x[0], 1), DType::boolean)]),
+     EACH((Shape{std::min(size(x[0], 0), size(x[0], 1)), size(x[0], 2)}), at(x[0], {i[0], i[0], i[1]})), hollow_cubes,
+     DO(x[0][pg::ones({4}, DType::boolean)]), "must match the first axes"},
+    {"unbind", DO(pg::unbind(x[0], 1).back()), EACH(x[0].shape().before(1), at(x[0], {i[0], size(x[0], 1) - 1})), matrices,
+     DO(pg::unbind(x[0], 2)[0]), "unbind: shape"},
+    {"roll", DO(pg::roll(x[0], {1, -7}, {0, -1})),
+     EACH(x[0].shape(), at(x[0], {(i[0] + size(x[0], 0) - 1) % size(x[0], 0), i[1], (i[2] + 7) % size(x[0], 2)})), hollow_cubes,
+     DO(pg::roll(x[0], {1, 2}, 0)), "one for each of the axes"},
     {"transpose", DO(pg::transpose(x[0])), EACH((Shape{size(x[0], 1), size(x[0], 0)}), at(x[0], {i[1], i[0]})),
      matrices, DO(pg::transpose(x[0], 0, 2)), "no axis 2"},
     {"permute", DO(pg::permute(x[0], {-1, 0, 1})),
@@ -346,6 +402,11 @@ std::vector<Operation> operation_table() {
     {"linspace", DO(pg::linspace(-1, 2.5, x[0].size(), x[0].dtype())),
      EACH(Shape{x[0].size()}, -1 + 3.5 * i[0] / std::max<Index>(1, x[0].size() - 1)), any_shape,
      DO(pg::linspace(0, 1, -1)), "must not be negative", false},
+    {"randperm", DO(pg::sort(seeded([&](pg::Rng& rng) { return pg::randperm(x[0].size(), rng); })).values),
+     EACH(Shape{x[0].size()}, i[0]), any_shape, DO(seeded([](pg::Rng& rng) { return pg::randperm(-1, rng); })), "negative", false},
+    {"multinomial", DO(seeded([&](pg::Rng& rng) { return pg::multinomial(x[0] == pg::max(x[0], 1, true), 1, rng); })),
+     EACH(with(x[0].shape(), 1, 1), top(x[0], i, 1)[1]), matrices,
+     DO(seeded([&](pg::Rng& rng) { return pg::multinomial(x[0], 1, rng); })), "a weight is negative", false},
     {"eye", DO(pg::eye(size(x[0], 0), size(x[0], 1))), EACH(x[0].shape(), i[0] == i[1]), matrices, DO(pg::eye(-1)),
      "negative", false},
     {"one_hot", DO(pg::one_hot(labels(x[0]), 4)), EACH((Shape{size(x[0], 0), 4}), i[0] % 3 == i[1]), matrices,
@@ -401,6 +462,11 @@ std::vector<Operation> operation_table() {
     {"norm of other orders", DO(pg::norm(x[0], 1, 1, true) + pg::norm(x[0], 3, 1, true) + pg::norm(x[0], infinity, 1, true)),
      EACH(with(x[0].shape(), 1, 1), norm(x[0], i, 1) + norm(x[0], i, 3) + norm(x[0], i, infinity)), hollow_cubes,
      DO(pg::norm(x[0], 2, 3)), "norm: shape"},
+    {"normalize", DO(pg::normalize(x[0])), EACH(x[0].shape(), at(x[0], i) / norm(x[0], i, 2)), cubes,
+     DO(pg::normalize(pg::ones({3}))), "normalize: shape [3] has no axis 1"},
+    {"rms_norm", DO(pg::rms_norm(x[0], x[1], 0.1)),
+     EACH(x[0].shape(), at(x[0], i) * at(x[1], i) / std::sqrt(std::pow(norm(x[0], i, 2), 2) / size(x[0], 1) + 0.1)),
+     {{{11, 19}, {19}}, {{0, 4}, {4}}, {{3, 1}, {1}}}, DO(pg::rms_norm(x[0], pg::ones({3}))), "the scale must match"},
     {"cdist", DO(pg::cdist(x[0], x[1])), EACH(with(x[0].shape(), -1, size(x[1], -2)), distance(x[0], x[1], i)),
      {{{2, 4, 3}, {5, 3}}, {{19, 1}, {9, 1}}, {{0, 3}, {2, 3}}, {{2, 0}, {3, 0}}},
      DO(pg::cdist(x[0], pg::transpose(x[1]))), "do not fit"},
@@ -408,6 +474,15 @@ std::vector<Operation> operation_table() {
      matrices, DO(pg::cdist(x[0], x[0], 0)), "at least 1"},
     {"det", DO(pg::det(x[0])), EACH(x[0].shape().before(-2), determinant(x[0], i)), squares,
      DO(pg::det(pg::ones({2, 3}))), "is not [..., n, n]"},
+    {"inverse", DO(pg::inverse(regular(x[0]))), EACH(x[0].shape(), by_cramer(regular(x[0]), pg::eye(size(x[0], -1), x[0].dtype()), i)),
+     squares, DO(pg::inverse(x[0] * 0)), "inverse: matrix 0 of [2, 3, 3] is singular"},
+    {"solve", DO(pg::solve(regular(x[0]), x[1])),
+     EACH(pg::broadcast_shapes("test", with(x[0].shape(), -1, 1), x[1].shape()), by_cramer(regular(x[0]), x[1], i)),
+     {{{2, 3, 3}, {3, 5}}, {{4, 4}, {2, 4, 1}}, {{0, 2, 2}, {0, 2, 3}}, {{2, 2}, {2, 0}}, {{0, 0}, {0, 2}}},
+     DO(pg::solve(x[0], pg::ones({4}))), "do not fit"},
+    {"solve for vectors", DO(pg::solve(regular(x[0]), x[1])),
+     EACH(x[0].shape().before(-1), by_cramer(regular(x[0]), pg::unsqueeze(x[1], -1), i + Shape{0})),
+     {{{3, 3, 3}, {3, 3}}, {{2, 4, 4}, {4}}}, DO(pg::solve(x[0] * 0, x[1])), "singular"},
     {"svd", DO(std::apply(recomposed, pg::svd(x[0]))), DO(x[0]), {{{2, 5, 3}}, {{2, 9}}, {{3, 3}}, {{0, 2, 2}}, {{3, 0}}},
      DO(pg::svd(pg::ones({3}))), "is not [..., m, n]"},
     {"eigh", DO(std::apply([](T w, T v) { return recomposed(v, w, pg::transpose(v)); }, pg::eigh(x[0] + pg::transpose(x[0])))),
@@ -421,6 +496,10 @@ std::vector<Operation> operation_table() {
       {{0, 4}, {3, 4}, {3, 2}, {}}, {{2, 4, 1}, {2, 1, 1}, {2, 1, 1}, {4, 1}}, {{0, 2, 4}, {0, 3, 4}, {0, 3, 2}, {3}}},
      DO(pg::attention(x[0], x[1], x[2], {.key_mask = pg::full({7}, -1e9)})), "a mask holds 1 to keep and 0"},
 
+    {"causal attention with a scale", DO(pg::attention(x[0], x[1], x[1], {.causal = true, .scale = 0.25})),
+     DO(pg::attention(x[0] / 2, x[1], x[1], {.mask = with_rank_of(x[0], pg::tril(pg::ones({size(x[0], -2), size(x[1], -2)})))})),
+     {{{2, 19, 4}, {2, 19, 4}}, {{5, 4}, {2, 4}}, {{0, 4}, {3, 4}}}, DO(pg::attention(x[0], x[1], x[1], {.scale = infinity})),
+     "must be finite"},
     {"attention of a lone query or a wide head", DO(pg::attention(x[0], x[1], x[1])),
      DO(pg::attention(x[0], x[1], x[1], {.key_mask = pg::ones({size(x[1], -2)})})), {{{2, 1, 3}, {2, 65, 3}}, {{2, 192}, {65, 192}}},
      DO(pg::attention(x[0], x[1], x[0])), "do not fit"},
@@ -441,6 +520,9 @@ std::vector<Operation> operation_table() {
     {"squared_error", DO(pg::squared_error(x[0], x[1], weights(x[0]))),
      DO(weighted_mean(x[0], [&](Index k) { return std::pow(at(x[0], {k}) - at(x[1], {k}), 2); })),
      {{{19}, {19}}, {{0}, {0}}}, DO(pg::squared_error(x[0], pg::unsqueeze(x[1], 1))), "must be [19]"},
+    {"l1_loss", DO(pg::l1_loss(x[0], x[1], weights(x[0]))),
+     DO(weighted_mean(x[0], [&](Index k) { return std::abs(at(x[0], {k}) - at(x[1], {k})); })),
+     {{{19}, {19}}, {{0}, {0}}}, DO(pg::l1_loss(x[0], pg::unsqueeze(x[1], 1))), "must be [19]"},
   };
 }
 // clang-format on

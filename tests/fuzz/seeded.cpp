@@ -39,3 +39,8 @@ TEST_CASE("einsum survives mutated equations") {
   mutate_and_run(fuzz::einsum, {"ikc,jkc->ijc;232;331", "...ii->...i;233", "ab,bc,c...;23;31;102", ",->;;"},
                  "ijkc.,-> ;0123");
 }
+
+TEST_CASE("rearrange survives mutated patterns") {
+  mutate_and_run(fuzz::rearrange, {"b n (h d) -> b h n d;312", "... c -> c (...);233", "a 1 b->(b a) ();210", "->;"},
+                 "abhd().1-> ;0123");
+}

@@ -32,9 +32,19 @@ template <class T, std::size_t... I>
 }
 
 template <class T>
-void copy_one_by_one(const Matrix<T>& from, const Matrix<T>& to) {
+void copy_one_by_one(const Matrix<T> from, const Matrix<T> to) {
   for (Index i = 0; i < to.rows; ++i) {
     for (Index j = 0; j < to.columns; ++j) to.row(i)[j * to.column_stride] = from.row(i)[j * from.column_stride];
+  }
+}
+
+// With a constant step the compiler loads whole vectors and shuffles them.
+template <Index Step, class T>
+void copy_by_steps(const Matrix<T> from, const Matrix<T> to) {
+  for (Index i = 0; i < to.rows; ++i) {
+    const T* in = from.row(i);
+    T* out = to.row(i);
+    for (Index j = 0; j < to.columns; ++j) out[j] = in[j * Step];
   }
 }
 
@@ -117,13 +127,13 @@ void copy(const Matrix<T>& from, const Matrix<T>& to) {
       });
     }
   } else if (to.column_stride == 1 && from.column_stride == -1) {
-    for (Index i = 0, columns = to.columns; i < to.rows; ++i) {
-      const T* in = from.row(i);
-      T* out = to.row(i);
-      for (Index j = 0; j < columns; ++j) out[j] = in[-j];
-    }
+    copy_by_steps<-1>(from, to);
   } else if (to.column_stride == 1 && from.row_stride == 1) {
     copy_transposing(from, to);
+  } else if (to.column_stride == 1 && from.column_stride == 2) {
+    copy_by_steps<2>(from, to);
+  } else if (to.column_stride == 1 && from.column_stride == 3) {
+    copy_by_steps<3>(from, to);
   } else {
     copy_one_by_one(from, to);
   }

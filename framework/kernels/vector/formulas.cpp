@@ -123,6 +123,7 @@ void apply_to_any_type(Formula formula, const Block& block) {
     case Formula::not_equal: return is([](V a, V b) { return choose(a == b, V(0), V(1)); });
     case Formula::less: return is([](V a, V b) { return indicator<V>(a < b); });
     case Formula::less_or_equal: return is([](V a, V b) { return indicator<V>(a <= b); });
+    case Formula::remainder: return is([](V a, V b) { return modulo(a, b); });
     default: return is([](V condition, V yes, V no) { return choose(condition == V(0), no, yes); });
   }
   // clang-format on
@@ -152,8 +153,19 @@ void apply_to_floats(Formula formula, const Block& block) {
     case Formula::cos: return is([](V x) { return cosine(x); });
     case Formula::floor: return is([](V x) { return rounded_down(x); });
     case Formula::atan2: return is([](V y, V x) { return angle(y, x); });
+    case Formula::atan2_gradient:  // In units of the larger coordinate, so that no square leaves the range
+      return is([](V g, V y, V x) {
+        const V unit = larger(xsimd::abs(y), xsimd::abs(x)), u = x / unit, v = y / unit;
+        return zero_where(unit == V(0), g * u / (u * u + v * v) / unit);
+      });
+    case Formula::acos: return is([](V x) { return arc_cosine(x); });
+    case Formula::erf: return is([](V x) { return error_function(x); });
+    case Formula::sign: return is([](V x) { return choose(x > V(0), V(1), choose(x < V(0), V(-1), x)); });
     case Formula::exp: return is([](V x) { return exponential(x); });
     case Formula::log: return is([](V x) { return logarithm(x); });
+    case Formula::log1p: return is([](V x) { return logarithm_of_one_plus(x); });
+    case Formula::rsqrt: return is([](V x) { return V(1) / square_root(x); });
+    case Formula::rsqrt_gradient: return is([](V g, V y) { return V(-0.5) * g * y * y * y; });
     case Formula::sqrt: return is([](V x) { return square_root(x); });
     case Formula::sqrt_gradient: return is([](V g, V y) { return g / (y + y); });
     case Formula::tanh: return is([](V x) { return hyperbolic_tangent(x); });
@@ -168,6 +180,8 @@ void apply_to_floats(Formula formula, const Block& block) {
     case Formula::sigmoid_second: return is([](V h, V g, V y) { return h * g * (V(1) - y - y); });
     case Formula::relu: return is([](V x) { return zero_where(x <= V(0), x); });
     case Formula::relu_gradient: return is([](V g, V y) { return zero_where(y <= V(0), g); });
+    case Formula::leaky_relu: return is([](V x, V slope) { return choose(x > V(0), x, x * slope); });
+    case Formula::leaky_relu_gradient: return is([](V g, V x, V slope) { return choose(x > V(0), g, g * slope); });
     case Formula::silu: return is.with_decay([](V x, V e) { return x * logistic(x, e); });
     case Formula::silu_gradient:
       return is.with_decay([](V g, V x, V e) { return g * logistic(x, e) * (V(1) + x * (V(1) - logistic(x, e))); });
@@ -193,6 +207,8 @@ void apply_to_floats(Formula formula, const Block& block) {
       });
     case Formula::logistic_loss_gradient:
       return is.with_decay([](V g, V p, V x, V e) { return g * choose(x > V(0), V(1) - p - e / (V(1) + e), e / (V(1) + e) - p); });
+    case Formula::weighted_log:
+      return is([](V p, V log_q) { return zero_where(p == V(0) && log_q == V(-std::numeric_limits<T>::infinity()), p * log_q); });
     case Formula::surprise:
       return is([](V log_p, V number, V label) { return choose(number == label, -log_p, V(0)); });
     case Formula::surprise_gradient:
@@ -213,7 +229,7 @@ void apply(Formula formula, DType dtype, const Block& block) {
 }  // namespace
 
 InstructionSet instructions() {
-  InstructionSet set{nullptr, apply, nullptr, {}, {}};
+  InstructionSet set{nullptr, apply, nullptr, nullptr, {}, {}};
   for (const auto add :
        {add_products, add_layer_norm, add_softmax, add_reductions, add_attention, add_conversions, add_updates})
     add(set);

@@ -132,6 +132,42 @@ template <class T>
 }
 
 template <class T>
+[[gnu::noinline]] Vec<T> logarithm_of_one_plus(Vec<T> x) {
+  if (xsimd::all(x > Vec<T>(-1) && x < Vec<T>(0x1p100))) return xsimd::log1p(x);
+  return lane_by_lane([](T value) { return std::log1p(value); }, x);
+}
+
+template <class T>
+[[gnu::noinline]] Vec<T> arc_cosine(Vec<T> x) {
+  return choose(xsimd::abs(x) <= Vec<T>(1), xsimd::acos(x), Vec<T>(std::numeric_limits<T>::quiet_NaN()));
+}
+
+template <class T>
+[[gnu::noinline]] Vec<T> error_function(Vec<T> x) {
+  // It is 1 to every digit from 6 on, where xsimd's would compute slow denormal numbers.
+  return choose(x == x, xsimd::erf(xsimd::clip(x, Vec<T>(-6), Vec<T>(6))), x);  // NOLINT(misc-redundant-expression)
+}
+
+/// The remainder that has the sign of `b`, as in Python. An integer `b` is not 0.
+template <class V>
+[[gnu::noinline]] V modulo(V a, V b) {
+  V rest;
+  if constexpr (std::is_integral_v<V>) {
+    rest = b == V(-1) ? 0 : a % b;  // The lowest integer over -1 would trap.
+  } else {
+#ifdef __FMA__
+    // While the quotient is exact to within one, a fused product leaves the exact remainder, or that less `b`.
+    const V quotient = xsimd::trunc(a / b);
+    const bool is_exact = xsimd::all(xsimd::abs(quotient) < V(0x1p22) && b * V(0) == V(0));
+    if (is_exact) rest = xsimd::fnma(quotient, b, a);
+    if (!is_exact)
+#endif
+      rest = lane_by_lane([](auto x, auto y) { return std::fmod(x, y); }, a, b);
+  }
+  return choose<decltype(a < b), V>((rest < V(0) && b > V(0)) || (rest > V(0) && b < V(0)), rest + b, rest);
+}
+
+template <class T>
 [[gnu::noinline]] Vec<T> hyperbolic_tangent(Vec<T> x) {
   return xsimd::tanh(x);
 }

@@ -37,18 +37,32 @@ Vec<T> reduce_vectors(Index count, const Load& load) {
   return op(op(results[0], results[1]), op(results[2], results[3]));
 }
 
+// in [outer, count] -> out [outer]
 template <class T, class Op>
-[[gnu::flatten]] void reduce_rows(const T* in, Index count, Index inner, T* out) {
+void reduce_along_rows(const T* in, Index outer, Index count, T* out) {
+  const Index whole = count / lanes<T>;
+  const Index rest = count % lanes<T>;
+  const FirstLanes<T> last(rest);
+  const auto lanes_of = [&](const T* row) {
+    const Vec<T> tail = last.pad(last.load(row + count - rest), Op::template neutral<T>);
+    if (whole == 0) return tail;
+    return Op{}(reduce_vectors<T, Op>(whole, [&](Index i) { return AllLanes<T>{}.load(row + i * lanes<T>); }), tail);
+  };
+  // Several rows share the work across the lanes, which for a short row is most of it.
+  constexpr int together = std::min<Index>(4, lanes<T>);
+  for (Index i = 0; i < outer; i += together) {
+    const Index rows = std::min<Index>(together, outer - i);
+    Vec<T> results[together];
+    unrolled<together>([&](auto k) { results[k] = k < rows ? lanes_of(in + (i + k) * count) : Vec<T>(0); });
+    FirstLanes<T>(rows).store(out + i, folded_together<together>(results, Op{}));
+  }
+}
+
+template <class T, class Op>
+[[gnu::flatten]] void reduce_rows(const T* in, Index outer, Index count, Index inner, T* out) {
   constexpr T neutral = Op::template neutral<T>;
-  if (inner == 1) {
-    const Index whole = count / lanes<T>;
-    Vec<T> result = reduce_vectors<T, Op>(whole, [&](Index i) { return AllLanes<T>{}.load(in + i * lanes<T>); });
-    if (const Index rest = count % lanes<T>; rest > 0) {
-      const FirstLanes<T> part(rest);
-      result = Op{}(result, part.pad(part.load(in + count - rest), neutral));
-    }
-    *out = first_lane(fold(result, Op{}));
-  } else {
+  if (inner == 1) return reduce_along_rows<T, Op>(in, outer, count, out);
+  for (Index row = 0; row < outer; ++row, in += count * inner, out += inner) {
     for_each_group<T>(inner, [&](Index j, auto part, auto vectors) {
       const auto load = [&](Index i, int k) { return part.load(in + i * inner + j + k * lanes<T>); };
       Vec<T> even[vectors], odd[vectors];
@@ -63,6 +77,14 @@ template <class T, class Op>
       unrolled<vectors>([&](auto k) { part.store(out + j + k * lanes<T>, Op{}(even[k], odd[k])); });
     });
   }
+}
+
+template <class T>
+[[gnu::flatten]] bool all_below(const T* x, Index count, T bound) {
+  Vec<T> found(0);
+  for_each_vector<T>(
+      count, [&](Index i, auto part) { found |= zero_where(xsimd::abs(part.load(x + i)) < Vec<T>(bound), Vec<T>(1)); });
+  return xsimd::all(found == Vec<T>(0));
 }
 
 // The values that equal the largest share its gradient evenly.
@@ -86,7 +108,10 @@ template <class T>
         return indicator<V>(part.load(x + i * inner + j) == largest);
       };
       V ties(0);
-      for (Index i = 0; i < count; ++i) ties += hits(i);
+      for (Index i = 0; i < count; ++i) {
+        ties += hits(i);
+        __builtin_prefetch(x + count * (inner + j) + i * lanes<T>);  // The next slab, in order, since these loads jump
+      }
       const V share = part.load(grad + j) / ties;
       for (Index i = 0; i < count; ++i) part.store(out + i * inner + j, hits(i) * share);
     });
@@ -96,9 +121,17 @@ template <class T>
 }  // namespace
 
 void add_reductions(InstructionSet& set) {
+  set.sum_integers = [](const Index* in, Index outer, Index count, Index* out) {
+    for (Index i = 0; i < outer; ++i) {
+      Index total = 0;
+      for (Index j = 0; j < count; ++j) total += in[i * count + j];
+      out[i] = total;
+    }
+  };
   for_both_types(set, []<class T>(Routines<T>& routines) {
     routines.sum = reduce_rows<T, Sum>;
     routines.max = reduce_rows<T, Max>;
+    routines.all_below = all_below<T>;
     routines.max_backward = max_backward<T>;
   });
 }

@@ -42,9 +42,13 @@ template <class T>
   for (Index i = 0; i < rows; ++i) {
     totals[i] = total_of<T>(count, [&](Index j, auto part) { return part.load(out + i * count + j); });
   }
+  for_each_vector<T>(rows, [&](Index i, auto part) {
+    const V total = part.pad(part.load(&totals[i]), 1);
+    part.store(&totals[i], take_log ? logarithm(total) : V(1) / total);
+  });
   for (Index i = 0; i < rows; ++i, x += count, out += count) {
     const V top(tops[i]);
-    const V change(take_log ? std::log(totals[i]) : 1 / totals[i]);
+    const V change(totals[i]);
     for_each_vector<T>(count, [&](Index j, auto part) {
       part.store(out + j, take_log ? part.load(x + j) - top - change : part.load(out + j) * change);
     });

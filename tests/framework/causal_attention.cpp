@@ -1,0 +1,49 @@
+// The attention kernel skips the keys that a block of queries cannot see. These compare it with the plain formula.
+#include "tests/support.hpp"
+
+namespace {
+
+// x [3, heads, length, d] holds the queries, the keys and the values.
+void check_against_formula(const Tensor& x, Index queries, const pg::AttentionOptions& options, const Tensor& visible) {
+  const auto fused = [&](const Tensor& v) {
+    return pg::sin(pg::attention(pg::slice(v[0], 1, 0, queries), v[1], v[2], options));
+  };
+  const auto plain = [&](const Tensor& v) {
+    Tensor logits = pg::einsum("hqd,hkd->hqk", pg::slice(v[0], 1, 0, queries), v[1]) * options.scale.value_or(0.5);
+    if (options.bias.defined()) logits += options.bias;
+    const Tensor weights = pg::softmax(pg::where(visible, logits, -1e30));
+    return pg::sin(pg::matmul(options.dropout.defined() ? weights * options.dropout : weights, v[2]));
+  };
+  const auto penalty = [](const auto& f) {
+    return [&](const Tensor& v) { return pg::square(pg::grad([&](const Tensor& w) { return pg::sum(f(w)); }, v)); };
+  };
+  const double tolerance = tolerance_for(x.dtype());
+  CHECK(deviation(fused(x), plain(x)) < tolerance);
+  CHECK(deviation(gradient_of(fused, x), gradient_of(plain, x)) < tolerance);
+  CHECK(deviation(gradient_of(penalty(fused), x), gradient_of(penalty(plain), x)) < tolerance);
+}
+
+}  // namespace
+
+TEST_CASE("causal and banded attention equal their formulas, also for queries that see no key") {
+  pg::Rng rng(0);
+  const Threads two(2);
+  for (const auto& [heads, queries, keys] :
+       std::vector<std::array<Index, 3>>{{2, 70, 70}, {1, 301, 310}, {2, 1, 90}, {2, 33, 64}}) {
+    for (const Index tile_rows : {0, 23}) {
+      CAPTURE(queries);
+      const pg::TilingScope scope({.rows = tile_rows});
+      const DType dtype = float_types[queries % 2];
+      const Tensor x = pg::randn({3, heads, keys, 4}, rng, dtype);
+      const Tensor ahead = pg::reshape(pg::arange(keys), {1, 1, keys}) - pg::reshape(pg::arange(queries), {queries, 1});
+      const Tensor unpadded = pg::arange(keys) >= 20 && pg::arange(keys) < keys - 5;
+      const Tensor band = ahead <= 3 && ahead > -9 && pg::arange(keys) > 5;
+      const Tensor bias = pg::randn(ahead.shape(), rng, dtype),
+                   dropout = pg::dropout_mask(ahead.shape(), 0.3, rng, dtype);
+      check_against_formula(x, queries, {.causal = true, .scale = 0.3}, ahead <= 0);
+      check_against_formula(x, queries, {.bias = bias, .key_mask = unpadded, .dropout = dropout, .causal = true},
+                            ahead <= 0 && unpadded);
+      check_against_formula(x, queries, {.mask = band}, band);
+    }
+  }
+}

@@ -1,0 +1,81 @@
+// Results that are in range although a square or a power on the way to them is not, and limits of 0 / 0.
+#include "tests/support.hpp"
+
+namespace {
+
+// The largest relative error.
+double error_in(const Tensor& got, const pg::Literal& want) {
+  return pg::max(pg::abs(pg::cast(got, DType::float64) / pg::tensor(want, DType::float64) - 1)).item();
+}
+
+// The squared distance from `x` to `target` after the best superposition.
+Tensor superposed_error(const Tensor& x, const Tensor& target) {
+  const Tensor a = x - pg::mean(x, 0), b = target - pg::mean(target, 0);
+  const auto [u, s, vh] = pg::svd(pg::matmul(pg::transpose(a), b));
+  const Tensor handedness = pg::stop_gradient(pg::det(pg::matmul(u, vh)));
+  return pg::sum(pg::square(pg::matmul(a, pg::matmul(u * pg::where(pg::arange(3) == 2, handedness, 1), vh)) - b));
+}
+
+}  // namespace
+
+TEST_CASE("a norm and its gradient are right wherever the norm is in range") {
+  CHECK(error_in(pg::norm(pg::tensor({30.0, 40.0}), 30), 40.000238) < 1e-6);
+  for (const auto& [dtype, unit] :
+       {std::pair{DType::float32, 1e25}, {DType::float32, 1e-25}, {DType::float64, 1e200}, {DType::float64, 1e-200}}) {
+    const Tensor x = pg::tensor({{3 * unit, 3.0}, {4 * unit, 4.0}}, dtype);
+    CHECK(error_in(pg::norm(x, 2, 0), {5 * unit, 5.0}) < 1e-6);
+    CHECK(error_in(pg::norm(x, 3, 0), {std::cbrt(91) * unit, std::cbrt(91)}) < 1e-6);
+    CHECK(error_in(gradient_of([](auto& v) { return pg::norm(v, 2, 0); }, x), {{0.6, 0.6}, {0.8, 0.8}}) < 1e-6);
+    CHECK(error_in(pg::stddev(x, 0, {.correction = 0}), {unit / 2, 0.5}) < 1e-6);
+    CHECK(error_in(pg::normalize(x, 2, 0, 0), {{0.6, 0.6}, {0.8, 0.8}}) < 1e-6);
+    CHECK(error_in(pg::rms_norm(pg::transpose(x), {}, 0) / std::sqrt(2), {{0.6, 0.8}, {0.6, 0.8}}) < 1e-6);
+  }
+  CHECK(pg::norm(pg::tensor({1.0, infinity}), 3).item() == infinity);
+  CHECK(pg::norm(pg::tensor({1.0, infinity})).item() == infinity);
+}
+
+TEST_CASE("the gradient of atan2 is right very near the origin and very far from it") {
+  for (const double unit : {1e-20, 1e20}) {
+    const Tensor point = pg::tensor({3 * unit, 4 * unit});
+    const auto angle = [](const Tensor& v) { return pg::atan2(v[0], v[1]); };
+    CHECK(error_in(gradient_of(angle, point), {0.16 / unit, -0.12 / unit}) < 1e-6);
+    const pg::Tape tape;  // Under a tape, `grad` takes the plain rule.
+    CHECK(error_in(pg::grad(angle, point), {0.16 / unit, -0.12 / unit}) < 1e-6);
+  }
+}
+
+TEST_CASE("layer_norm gives no finite wrong row when a variance overflows") {
+  const double got = pg::layer_norm(pg::tensor({-1e25, 1e25})).at({1});
+  CHECK((std::isnan(got) || std::abs(got - 1) < 1e-6));
+}
+
+TEST_CASE("superposing collinear points has the gradient of their lengths' difference") {
+  pg::Rng rng(0);
+  for (const DType dtype : float_types) {
+    const Tensor two = pg::tensor({{0, 0, 0}, {1, 1, 1}}, dtype), target = pg::tensor({{0, 0, 0}, {6, 2, 3}}, dtype);
+    CHECK(gradient_of([&](auto& x) { return superposed_error(x, target); }, two).at({1, 0}) ==
+          doctest::Approx(1 - 7 / std::sqrt(3)));
+    for (int trial = 0; trial < 50; ++trial) {
+      const Tensor x = pg::randn({2, 3}, rng, dtype), other = pg::randn({2, 3}, rng, dtype);
+      const auto by_lengths = [&](auto& v) {
+        return pg::square(pg::norm(v[1] - v[0]) - pg::norm(other[1] - other[0])) / 2;
+      };
+      CHECK(deviation(gradient_of([&](auto& v) { return superposed_error(v, other); }, x), gradient_of(by_lengths, x)) <
+            1e-4);
+    }
+  }
+}
+
+TEST_CASE("a loss on the arbitrary vectors of a singular value of 0 gets no finite gradient") {
+  pg::Rng rng(0);
+  for (const Index rows : {3, 5}) {
+    const Index rank = rows == 3 ? 1 : 2;
+    const Tensor x = pg::matmul(pg::randn({rows, rank}, rng), pg::randn({rank, 3}, rng)),
+                 weights = pg::randn({rows, 3}, rng);
+    const auto nearest = [&](const Tensor& v) {
+      const auto [u, s, vh] = pg::svd(v);
+      return weights * pg::matmul(u, vh);
+    };
+    CHECK(!all_finite(gradient_of(nearest, x)));
+  }
+}
