@@ -13,6 +13,8 @@ namespace {
 // Between the CAs of successive residues.
 constexpr double usual_step = 3.8;
 constexpr double longest_bonded_step = 4.3;
+// Between two bonded atoms.
+constexpr double longest_bond = 2;
 // An atom that comes again within this distance is another conformer, not the next residue's.
 constexpr double shortest_step = 2.5;
 // Renumbering hides the length of a gap, but few are wider than this. A name makes one chain likelier.
@@ -39,11 +41,12 @@ struct Residue {
     return first->number + " (" + first->residue + (first->chain.empty() ? "" : ", chain " + first->chain) + ')';
   }
 
-  // Under any name it may have a backbone, or be a bare CA that is not calcium. A cap has neither.
+  // Under any name it may have a backbone, or be a bare CB, or a bare CA that is not calcium. A cap has neither.
   bool is_amino_acid() const {
-    if (is_known_amino_acid(first->residue)) return has("CA") || has("CB");
+    if (first->follows.has_value() || is_known_amino_acid(first->residue)) return has("CA") || has("CB");
     const bool is_calcium = first->residue.rfind("CA", 0) == 0 || first->element == "CA" || first->element == "Ca";
-    return has_backbone() || (has("CA") && (has("CB") || (atoms.size() == 1 && !has_others && !is_calcium)));
+    const bool is_bare = atoms.size() == 1 && !has_others;
+    return has_backbone() || (has("CA") && has("CB")) || (is_bare && (has("CB") || (has("CA") && !is_calcium)));
   }
 };
 
@@ -55,8 +58,8 @@ Run residues_of(const std::vector<Atom>& atoms) {
   for (const Atom& atom : atoms) {
     const auto [entry, is_new] =
         latest.try_emplace(atom.chain_prefix + atom.chain + ' ' + atom.segment + ' ' + atom.number);
-    bool starts_one = is_new;
-    if (!is_new) {
+    bool starts_one = is_new || atom.follows.has_value();
+    if (!starts_one) {
       Residue& earlier = residues[entry->second];
       const auto twin = earlier.atoms.find(atom.name);
       const bool is_again = twin != earlier.atoms.end();
@@ -91,10 +94,38 @@ Run residues_of(const std::vector<Atom>& atoms) {
   return residues;
 }
 
+// As 11 follows 10, or the insertion 10A does.
+bool is_numbered_next(const Residue& a, const Residue& b) {
+  return b.number() - a.number() == 1 || (b.number() == a.number() && b.first->number != a.first->number);
+}
+
 // Numbering may jump or repeat where the chain is whole, so the distance decides.
 bool are_bonded(const Residue& a, const Residue& b) {
-  if (!a.has("CA") || !b.has("CA")) return b.number() - a.number() == 1;
+  if (b.first->follows) return *b.first->follows;
+  if (!a.has("CA") || !b.has("CA")) return is_numbered_next(a, b);
   return distance(a.anchor(), b.anchor()) <= longest_bonded_step;
+}
+
+// A simulation puts an atom that leaves its box back in at the opposite face, so a bond may seem to span the box.
+// Such a frame is not mended here, since nothing would tell on which side the chain goes on after a gap.
+void require_uncut(const Run& residues, const Box& box) {
+  const auto is_cut = [&](const Point& a, const Point& b, double longest) {
+    return distance(a, b) > longest && distance_across(box, a, b) <= longest;
+  };
+  const auto is_cut_between = [&](const Residue& a, const Residue& b) {
+    if (a.first->chain != b.first->chain || !is_numbered_next(a, b)) return false;
+    // In a crystal, two ends may touch across the cell without a peptide bond.
+    return is_cut(a.anchor(), b.anchor(), longest_bonded_step) &&
+           (!a.has("C") || !b.has("N") ||
+            distance_across(box, a.atoms.at("C")->point, b.atoms.at("N")->point) <= longest_bond);
+  };
+  for (auto each = residues.begin(); each != residues.end(); ++each) {
+    if (is_cut(each->anchor(), each->point(), longest_bond) ||
+        (each != residues.begin() && is_cut_between(each[-1], *each))) {
+      throw std::runtime_error("the periodic box cuts the chain at residue " + each->title() +
+                               "; make its molecules whole first, as gmx trjconv -pbc mol does");
+    }
+  }
 }
 
 // Whether the residues that the numbering skips could bridge the gap.
@@ -173,11 +204,14 @@ double distance(const Point& a, const Point& b) {
 }
 
 std::vector<Chain> read_structure(const std::filesystem::path& path, Notes& notes) {
-  const std::vector<Atom> atoms = read_atoms(path, notes);
+  const auto [atoms, box] = read_frame(path, notes);
   if (atoms.empty()) throw std::runtime_error("it has no atoms: it is not a PDB or mmCIF structure");
+  const Run all = residues_of(atoms);
+  if (atoms[0].follows.has_value()) return {chain_of(all, path.filename().string(), atoms[0].chain)};
+  require_uncut(all, box);
   std::vector<Chain> chains;
   std::vector<std::string> left_out;
-  for (const auto& [name, runs] : runs_by_name(residues_of(atoms))) {
+  for (const auto& [name, runs] : runs_by_name(all)) {
     std::vector<Run> joined;
     auto next_peptide = runs.begin();
     for (auto run = runs.begin(); run != runs.end(); ++run) {
@@ -190,6 +224,11 @@ std::vector<Chain> read_structure(const std::filesystem::path& path, Notes& note
         continue;
       }
       if (joined.empty() || starts_another_chain(joined.back(), *run, !name.empty())) {
+        if (const Residue* last = joined.empty() ? nullptr : &joined.back().back();
+            last && is_numbered_next(*last, run->front()) && last->first->segment == run->front().first->segment) {
+          notes.push_back("took the break after residue " + last->title() +
+                          " for the end of a chain, though the numbering runs on");
+        }
         joined.emplace_back();
       } else if (const Residue& last = joined.back().back();
                  !are_bonded(last, run->front()) && !is_within_reach(last, run->front())) {

@@ -25,6 +25,9 @@ struct Chain {
 constexpr std::size_t most_residues = 10'000;
 constexpr std::size_t most_structure_bytes = std::size_t{1} << 30;
 
+/// The first line of a trace that `predict` writes. Its distances are estimates, and so cannot tell what a chain is.
+constexpr const char* trace_remark = "REMARK 999 PAIRGRAD TRACE: ONE CHAIN, WITH ONE ATOM FOR EACH RESIDUE";
+
 /// What was left out of a file, or had to be guessed.
 using Notes = std::vector<std::string>;
 

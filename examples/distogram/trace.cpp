@@ -96,5 +96,5 @@ std::string as_pdb(const pg::Tensor& trace, const Chain& chain) {
     if (i > 0 && (chain.positions.empty() || chain.positions[i] == chain.positions[i - 1] + 1))
       bonds += fmt::format("CONECT{:5}{:5}\n", i, i + 1);
   }
-  return atoms + bonds + "END\n";
+  return fmt::format("{}\n{}{}END\n", trace_remark, atoms, bonds);
 }

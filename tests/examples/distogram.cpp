@@ -327,6 +327,103 @@ TEST_CASE("chains are the same whichever program wrote them, with or without TER
   }
 }
 
+TEST_CASE("PDBQT's charges, no-break spaces and indented lines change nothing") {
+  const TemporaryFolder folder;
+  const fs::path clean = structure("saved/charmm_histidine.pdb");
+  pg::replace_file(folder / "indented.pdb", std::regex_replace(read_text(clean), std::regex("ATOM"), "  ATOM"));
+  for (const fs::path& file :
+       {structure("saved/charges.pdbqt"), structure("saved/nbsp_one_residue.pdb"), folder / "indented.pdb"}) {
+    const std::vector<Chain> chains = read_structure(file);
+    CHECK_MESSAGE((chains.size() == 1 && chains[0].points == read_structure(clean).at(0).points), file.string());
+  }
+}
+
+TEST_CASE("a format or a line that would be misread is refused with its cause") {
+  const TemporaryFolder folder;
+  const auto inspect = [&](const std::string& text) {
+    pg::replace_file(folder / "file", text);
+    return run({"inspect", folder / "file"});
+  };
+  CHECK_MENTIONS(inspect(read_text(structure("saved/binary.bcif"))).err, "BinaryCIF");
+  CHECK_MENTIONS(inspect("ROOT\n" + helix(1) + "ENDROOT\n" + helix(9).substr(helix(1).size())).err, "PDBQT");
+  CHECK_MENTIONS(inspect(read_text(structure("saved/long_chain_name_A1.pdb"))).err, "columns of line 2 are shifted");
+  const auto with_line_10 = [&](const char* from, const char* to) {
+    const std::string rest = helix(20).substr(helix(9).size());
+    return helix(9) + std::regex_replace(rest, std::regex(from), to, std::regex_constants::format_first_only);
+  };
+  for (const auto& [from, to] : {std::pair{"   10", "100000000"}, {" +CA +ALA A +10 +", "\tCA\tALA\tA\t10\t"}})
+    CHECK_MENTIONS(inspect(with_line_10(from, to)).err, "columns of line 10 are shifted");
+  CHECK_MENTIONS(inspect(with_line_10("  CA  ALA A  10   ", "\u2007 CA  ALA A  10 \u2007 ")).err,
+                 "line 10 has a character that is not ASCII");
+  const char* shifted_water = "HETATM100000  O   HOH W10000      10.000  10.000  10.000  1.00  0.00\n";
+  CHECK(inspect(helix(20) + shifted_water).status == 0);
+}
+
+TEST_CASE("a chain that a periodic box has cut is refused, and a box that cuts nothing changes nothing") {
+  const TemporaryFolder folder;
+  const auto inspect = [&](const std::string& text) {
+    pg::replace_file(folder / "file", text);
+    return run({"inspect", folder / "file"});
+  };
+  const std::string frame = read_text(structure("saved/periodic_box.pdb"));
+  CHECK_MENTIONS(inspect(frame).err, "periodic box cuts the chain at residue 11");
+  CHECK_MENTIONS(inspect(frame.substr(frame.find("ATOM"))).err, "after residue 10 (VAL) for the end of a chain");
+
+  // In GROMACS's dodecahedron the third edge is (20, 20, 28.284). Here it has moved one CB.
+  const std::string dodecahedron = "CRYST1   40.000   40.000   40.000  60.00  60.00  90.00 P 1           1\n";
+  const std::string whole = read_text(structure("saved/charmm_histidine.pdb"));
+  const std::regex last_atom("20.459  23.268  47.700");
+  CHECK_MENTIONS(inspect(dodecahedron + std::regex_replace(whole, last_atom, " 0.459   3.268  19.416")).err,
+                 "periodic box cuts the chain at residue 20");
+
+  std::string mmcif = "data_frame\n";
+  for (const char* item :
+       {"length_a 40", "length_b 40", "length_c 40", "angle_alpha 90", "angle_beta 90", "angle_gamma 90"})
+    mmcif += fmt::format("_cell.{}\n", item);
+  mmcif += "loop_\n";
+  for (const char* tag : {"label_atom_id", "label_comp_id", "label_seq_id", "Cartn_x", "Cartn_y", "Cartn_z"})
+    mmcif += fmt::format("_atom_site.{}\n", tag);
+  CHECK_MENTIONS(inspect(mmcif + "CA ALA 1 38 0 0\nCA ALA 2 1.8 0 0\n").err, "periodic box");
+
+  // The second has a gap that renumbering hides, and the cell of 1 Å that stands for none.
+  CHECK(inspect(dodecahedron + whole).out == inspect(whole).out);
+  const std::string gapped =
+      helix(9) + std::regex_replace(helix(20).substr(helix(19).size()), std::regex("A  20"), "A  10");
+  for (const char* cell : {"    1.000    1.000    1.000  90.00  90.00  90.00\n",
+                           "   50.000   50.000   50.000   0.00   0.00  90.00\n", "\n"})
+    CHECK(inspect(std::string("CRYST1") + cell + gapped).status == 0);
+}
+
+TEST_CASE("what predict writes reads back whole, with its names and gaps, however poor the model") {
+  const Project project;
+  REQUIRE(run(project.train("run", 1)).status == 0);
+  std::vector<fs::path> files{structure("saved/charmm_histidine.pdb"), structure("saved/insertion_codes.pdb"),
+                              project / "data é/0.pdb"};
+  for (const char* name : {"all_numbered_1.pdb", "ter_at_a_gap.pdb"}) files.push_back(structure("chains") / name);
+  for (const fs::path& file : files) {
+    INFO(file.string());
+    REQUIRE(run({"predict", project / "run", file, "--out", project / "out", "--overwrite"}).status == 0);
+    const Chain given = read_structure(file).at(0);
+    Notes notes;
+    const std::vector<Chain> back = ::read_structure(project / "out.pdb", notes);
+    CHECK((back.size() == 1 && back[0].positions == given.positions && notes.empty()));
+    CHECK(back.at(0).residues.back().number == given.residues.back().number);
+  }
+
+  const std::string rebuilt = read_text(structure("chains/plain.pdb"));
+  pg::replace_file(project / "rebuilt.pdb", trace_remark + ('\n' + rebuilt));
+  CHECK(read_structure(project / "rebuilt.pdb").at(0).points.size() == 20);
+}
+
+TEST_CASE("a file of CBs alone keeps its renamed residues and its insertions") {
+  const TemporaryFolder folder;
+  for (const char* name : {"charmm_histidine.pdb", "insertion_codes.pdb"}) {
+    const fs::path file = structure("saved") / name;
+    pg::replace_file(folder / name, std::regex_replace(read_text(file), std::regex("ATOM.{9}(N|CA|C) .*\n"), ""));
+    CHECK(read_structure(folder / name).at(0).positions == read_structure(file).at(0).positions);
+  }
+}
+
 TEST_CASE("eval scores an unfinished run's newest weights, and says that it is unfinished") {
   const Project project;
   const Process first = start(project.train("run", 100'000));
@@ -358,7 +455,8 @@ TEST_CASE("the trace has the structure's names, lies on it, and is a right-hande
   const auto points_in = [&](const char* name) {
     std::istringstream lines(read_text(project / name));
     std::vector<double> values;
-    for (std::string line; std::getline(lines, line) && line.starts_with("ATOM");) {
+    for (std::string line; std::getline(lines, line);) {
+      if (!line.starts_with("ATOM")) continue;
       for (const int column : {30, 38, 46}) values.push_back(std::stod(line.substr(column, 8)));
     }
     return pg::tensor(values, Shape{16, 3});
@@ -370,7 +468,7 @@ TEST_CASE("the trace has the structure's names, lies on it, and is a right-hande
   CHECK_MENTIONS(outcome.out, fmt::format("RMSD {:.3f}", rmsd).substr(0, 8));
   CHECK(nlohmann::json::parse(run({"eval", project / "run", file, "--json"}).out)["rmsd"].get<double>() ==
         doctest::Approx(rmsd).epsilon(2e-3));
-  CHECK(read_text(project / "out.pdb").starts_with(read_text(file).substr(0, 30)));
+  CHECK_MENTIONS(read_text(project / "out.pdb"), '\n' + read_text(file).substr(0, 30));
 
   pg::save_array(project / "map.npy", pg::cdist(target, target) < 8);
   REQUIRE(run({"predict", project / "run", project / "map.npy", "--out", project / "bare"}).status == 0);
