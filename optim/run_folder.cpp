@@ -26,7 +26,9 @@ RunFolder::RunFolder(fs::path path, ExistingRun existing) : path_(std::move(path
   // The system drops the lock when its process ends, however that happens.
   if (flock(fileno(lock_.get()), LOCK_EX | LOCK_NB) != 0) {
     require(errno != EWOULDBLOCK, "another process is training in {}", path_.string());
-    fail("cannot lock {}: {}", path_.string(), std::generic_category().message(errno));
+    // Cluster file systems often have no locks, and the run goes on without one. 524 is the kernel's own ENOTSUPP.
+    const bool has_no_locks = errno == ENOSYS || errno == ENOLCK || errno == EOPNOTSUPP || errno == 524;
+    require(has_no_locks, "cannot lock {}: {}", path_.string(), std::generic_category().message(errno));
   }
   for (const char* name : {checkpoint_name, weights_name, best_name, metrics_name}) {
     require(existing != ExistingRun::refuse || !fs::exists(path_ / name),
