@@ -21,6 +21,16 @@ add_test(NAME host COMMAND pairgrad-tests --test-suite=host)
 add_test(NAME threads COMMAND pairgrad-tests --test-suite=threads)
 add_test(NAME slow COMMAND pairgrad-tests --test-suite=slow)
 
+# The host suite starts it under limits, and with OpenMP's settings.
+find_package(OpenMP QUIET)
+if(OpenMP_CXX_FOUND AND CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_executable(fresh-process host/fresh_process.cpp)
+  pairgrad_test_code(fresh-process)
+  target_link_libraries(fresh-process PRIVATE OpenMP::OpenMP_CXX)
+  target_compile_definitions(pairgrad-tests PRIVATE PAIRGRAD_FRESH_PROCESS="$<TARGET_FILE:fresh-process>")
+  add_dependencies(pairgrad-tests fresh-process)
+endif()
+
 # The library's own object files, less the planner and the layers that use it.
 add_executable(without-planner engine/without_planner.cpp
                "$<FILTER:$<TARGET_OBJECTS:pairgrad>,EXCLUDE,/framework/(planner|custom|debug)/>")

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <limits>
@@ -14,10 +16,13 @@ std::int64_t available_memory();
 
 namespace kernels {
 
-/// The bytes that this process has in memory, or 0 if the system does not tell.
+/// The bytes that this process has in memory, apart from mapped files, or 0 if the system does not tell.
 std::int64_t resident_memory();
 /// The bytes that it may still map, under `ulimit -v` and `ulimit -d`.
 std::int64_t address_space_left();
+
+/// Lets a new thread run on all the available cores. It would otherwise inherit OpenMP's binding of its maker.
+void allow_all_cores(pthread_t thread);
 
 /// What a Linux container or service allows this process. Other systems have no such files, and so no limits.
 struct CgroupLimits {

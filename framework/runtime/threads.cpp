@@ -8,11 +8,14 @@
 #include <exception>
 #include <memory>
 #include <mutex>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "machine.hpp"
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 namespace pairgrad {
 namespace {
@@ -98,13 +101,8 @@ class Workers {
   void offer(const std::shared_ptr<Job>& job) {
     {
       const std::lock_guard lock(mutex_);
-      try {
-        for (; started_ < threads() - 1; ++started_) {
-          if (kernels::address_space_left() < Index{256} << 20) break;  // A stack, and an arena of malloc's
-          std::thread(&Workers::serve, this, started_).detach();
-        }
-      } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): those that there are do the same work
-      }
+      // If the system refuses a thread, those that there are do the same work.
+      while (started_ < threads() - 1 && start_worker()) ++started_;
       newest_ = job;
     }
     ++offers_;
@@ -112,7 +110,28 @@ class Workers {
   }
 
  private:
-  [[noreturn]] void serve(int number) {
+  // Under `ulimit -v`, a worker's stack and its own arena of malloc's would take 72 MiB from the tensors. Starting only
+  // as many as fit would let a higher limit leave less room, so all start, with small stacks and one shared arena.
+  bool start_worker() {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    if (kernels::address_space_left() != std::numeric_limits<Index>::max()) {
+      pthread_attr_setstacksize(&attributes, 2 << 20);  // What glibc gives under `ulimit -s unlimited`
+#ifdef __GLIBC__
+      mallopt(M_ARENA_MAX, 1);
+#endif
+    }
+    pthread_t thread;
+    const auto enter = [](void* self) -> void* { static_cast<Workers*>(self)->serve(); };
+    const bool has_started = pthread_create(&thread, &attributes, enter, this) == 0;
+    pthread_attr_destroy(&attributes);
+    if (has_started) kernels::allow_all_cores(thread);
+    return has_started;
+  }
+
+  [[noreturn]] void serve() {
+    const int number = serving_++;
     for (Index seen = 0;;) {
       offered_.wait([&] { return offers_ != seen && number < threads() - 1; });
       seen = offers_;
@@ -128,6 +147,7 @@ class Workers {
   std::mutex mutex_;
   std::shared_ptr<Job> newest_;
   int started_ = 0;
+  std::atomic<int> serving_ = 0;
   std::atomic<Index> offers_ = 0;
   Signal offered_;
 };

@@ -1,12 +1,16 @@
 // Living within a machine's limits, and beside a program that has settings of its own.
 #include <dlfcn.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <fstream>
+#include <sstream>
 
-#include "tests/support.hpp"
+#include "tests/examples/process.hpp"
 
 namespace {
+
+int flock_error = 0;
 
 constexpr Index mebibyte = 1 << 20;
 
@@ -34,7 +38,32 @@ Index status(const std::string& name) {
 
 }  // namespace
 
+// Stands in for the C library's, so that a test can play a file system that has no locks.
+extern "C" int flock(int file, int operation) noexcept {
+  if (flock_error == 0) return reinterpret_cast<int (*)(int, int)>(dlsym(RTLD_NEXT, "flock"))(file, operation);
+  errno = flock_error;
+  return -1;
+}
+
 TEST_SUITE_BEGIN("host");
+
+TEST_CASE("a file system without locks still trains, but a lock that is held or fails stops the run") {
+  const auto error_when = [](int code) {
+    const TemporaryFolder folder;
+    pg::LayerNorm model(2);
+    pg::SGD sgd(model);
+    const auto loss = [&](Index, pg::Rng&) { return pg::sum(model.offset); };
+    flock_error = code;
+    std::string error = error_of([&] {
+      CHECK(pg::train(model, sgd, loss, {.out = folder.path(), .steps = 2, .show_progress = false}).size() == 2);
+    });
+    flock_error = 0;
+    return error;
+  };
+  for (const int code : {ENOSYS, ENOLCK, EOPNOTSUPP, 524}) CHECK(error_when(code) == "no error");
+  CHECK_MENTIONS(error_when(EWOULDBLOCK), "another process is training");
+  CHECK_MENTIONS(error_when(EACCES), "cannot lock");
+}
 
 TEST_CASE("attention's dropout and causal mask, and logic on bools, take little beyond their results") {
   pg::Rng rng(0);
@@ -66,7 +95,7 @@ TEST_CASE("a large product leaves the program's thread settings as they were") {
 #if defined(__linux__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 TEST_CASE("work that does not fit in the memory is refused, and smaller work still runs") {
   const Tensor x = pg::ones({700, 700});
-  for (const auto& [resource, usage] : {std::pair{RLIMIT_RSS, "VmRSS"}, {RLIMIT_AS, "VmSize"}}) {
+  for (const auto& [resource, usage] : {std::pair{RLIMIT_RSS, "RssAnon"}, {RLIMIT_AS, "VmSize"}}) {
     for (const Index piece : {Index{1000}, 10 * mebibyte}) {
       const std::string error = error_within(resource, usage, 150 * mebibyte, [&] {
         std::vector<Tensor> kept;
@@ -81,6 +110,54 @@ TEST_CASE("work that does not fit in the memory is refused, and smaller work sti
           }) == "no error");
   }
 }
+
+TEST_CASE("the pages of a mapped file do not count as memory in use") {
+  const TemporaryFolder folder;
+  constexpr Index size = 200 * mebibyte;
+  const pg::File file = pg::open_file(folder / "data", "w+");
+  fs::resize_file(folder / "data", size);
+  CHECK(error_within(RLIMIT_RSS, "VmRSS", 150 * mebibyte, [&] {
+          void* pages = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, fileno(file.get()), 0);
+          const std::shared_ptr<void> mapping(pages, [&](void* start) { munmap(start, size); });
+          REQUIRE(status("VmRSS") > status("RssAnon") + size);
+          CHECK(pg::ones({10 * mebibyte}).at({0}) == 1);
+        }) == "no error");
+}
+
+#ifdef PAIRGRAD_FRESH_PROCESS
+// The two numbers that tests/host/fresh_process.cpp prints, when a shell starts it between these words.
+static std::array<int, 2> fresh_process(const std::string& before, const std::string& after = "") {
+  const std::string script = fmt::format(R"(OPENBLAS_NUM_THREADS=1 {} "$0" {})", before, after);
+  const Outcome outcome = Process({"/bin/sh", "-c", script, PAIRGRAD_FRESH_PROCESS}).finish();
+  REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
+  std::array<int, 2> numbers{};
+  std::istringstream(outcome.out) >> numbers[0] >> numbers[1];
+  return numbers;
+}
+
+TEST_CASE("under ulimit -v all threads work, and more room always holds more tensors") {
+  for (int room = 40, before = 0; room < 700; room += 20) {
+    const auto [threads, held] = fresh_process("", std::to_string(room));
+    INFO(room);
+    CHECK(threads == 5);
+    CHECK(held > std::exchange(before, held));
+  }
+}
+
+TEST_CASE("OpenMP's binding of the first thread costs no cores, and real restrictions hold") {
+  const std::array all = fresh_process("");
+  for (const char* setting : {"OMP_PROC_BIND=true", "OMP_PROC_BIND=spread OMP_PLACES=threads", "OMP_PLACES=cores"}) {
+    const auto [threads, cores] = fresh_process(setting);
+    INFO(std::string(setting));
+    CHECK(threads == all[0]);
+    if (threads > 1) CHECK(cores == all[1]);  // A container's quota may allow only the bound thread.
+  }
+  const int core = sched_getcpu();
+  for (const std::string& setting : {std::string("OMP_PROC_BIND=false"), std::string("OMP_PROC_BIND=true"),
+                                     fmt::format("GOMP_CPU_AFFINITY={},{}", core, core ^ 1)})
+    CHECK_MESSAGE(fresh_process(fmt::format("{} taskset -c {}", setting, core)) == (std::array{1, 1}), setting);
+}
+#endif
 
 TEST_CASE("saving a tensor takes only a small buffer") {
   const TemporaryFolder folder;
