@@ -19,15 +19,14 @@ Adam::Adam(const Parameters& parameters, const AdamOptions& options)
           options.beta1, options.beta2);
 }
 
-void Adam::update(Slot& slot, const Tensor& gradient, double rate) const {
-  descend(slot, gradient,
-          {.rate = rate,
-           .decay = options_.weight_decay,
-           .beta1 = options_.beta1,
-           .beta2 = options_.beta2,
-           .epsilon = options_.epsilon,
-           .mean_correction = 1 / (1 - std::pow(options_.beta1, slot.updates)),
-           .square_correction = 1 / std::sqrt(1 - std::pow(options_.beta2, slot.updates))});
+std::optional<kernels::Descent> Adam::descent(Index updates, double rate) const {
+  return kernels::Descent{.rate = rate,
+                          .decay = options_.weight_decay,
+                          .beta1 = options_.beta1,
+                          .beta2 = options_.beta2,
+                          .epsilon = options_.epsilon,
+                          .mean_correction = 1 / (1 - std::pow(options_.beta1, updates)),
+                          .square_correction = 1 / std::sqrt(1 - std::pow(options_.beta2, updates))};
 }
 
 }  // namespace pairgrad

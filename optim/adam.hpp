@@ -20,7 +20,7 @@ class Adam final : public Optimizer {
   explicit Adam(const Parameters& parameters, const AdamOptions& options = {});
 
  private:
-  void update(Slot& slot, const Tensor& gradient, double rate) const override;
+  std::optional<kernels::Descent> descent(Index updates, double rate) const override;
 
   AdamOptions options_;
 };

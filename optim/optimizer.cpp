@@ -4,6 +4,7 @@
 
 #include "../framework/ops.hpp"
 #include "../framework/runtime/threads.hpp"
+#include "update.hpp"
 
 namespace pairgrad {
 namespace {
@@ -54,8 +55,9 @@ double Optimizer::learning_rate_after(Index steps) const {
 void Optimizer::check_coverage(const Gradients& gradients) const {
   for (const auto& [identity, gradient] : gradients.by_parameter()) {
     require(known_.contains(identity),
-            "{}: the loss uses a parameter of shape {} that the optimizer was not given. Add it to its module's visit; "
-            "or, to leave it untrained, freeze it or give the optimizer Parameters(...).only(...)",
+            "{}: the loss uses a parameter of shape {} that the optimizer was not given. Add it to its module's visit, "
+            "or to the optimizer's list; or, to leave it untrained, freeze it or give the optimizer "
+            "Parameters(...).only(...)",
             recipe_.name, gradient.shape());
   }
   for (const Trained& trained : trained_) {
@@ -64,28 +66,12 @@ void Optimizer::check_coverage(const Gradients& gradients) const {
   }
 }
 
-void Optimizer::descend(Slot& slot, const Tensor& gradient, const kernels::Descent& step) {
-  std::vector<kernels::Array> state{slot.value};
-  state.insert(state.end(), slot.moments.begin(), slot.moments.end());
-  const bool is_finite = kernels::descend(step, gradient, state);
-  slot = {state[0], {state.begin() + 1, state.end()}, slot.updates, is_finite};
+void Optimizer::update(Slot& /*slot*/, const Tensor& /*gradient*/, double /*rate*/) const {
+  fail("{}: an optimizer of your own must override update", recipe_.name);
 }
 
-bool Optimizer::update_finitely(Slot& slot, const Tensor& gradient, double rate) const {
-  const Slot old = slot;
-  const auto update_from = [&](const Tensor& value) {
-    slot = {value, old.moments, old.updates};
-    update(slot, gradient, rate);
-    const auto is_finite = [](const Tensor& x) { return sum(compute(x) * 0).item() == 0; };
-    return slot.is_finite ? *slot.is_finite
-                          : is_finite(slot.value) && std::all_of(slot.moments.begin(), slot.moments.end(), is_finite);
-  };
-  if (update_from(old.value)) return true;
-  // An infinity that is there already, as in a bias that masks, stays as it is.
-  const Tensor pinned = abs(old.value) == std::numeric_limits<double>::infinity();
-  const bool is_finite = update_from(where(pinned, 0, old.value));
-  slot.value = compute(where(pinned, old.value, slot.value));
-  return is_finite;
+void Optimizer::refuse(std::string_view fault, std::string_view advice) const {
+  fail("{}, step {}: {}, so nothing was changed; {}", recipe_.name, steps_ + 1, fault, advice);
 }
 
 double Optimizer::step(const Gradients& gradients) {
@@ -96,42 +82,28 @@ double Optimizer::step(const Gradients& gradients) {
             "{}: its cosine schedule reached a rate of 0 after {} steps; lengthen it, or give it a floor", recipe_.name,
             cosine->steps);
   }
-  const auto require_finite = [&](bool finite, std::string_view what, std::string_view path) {
-    require(finite, "{}, step {}: {}{}{} is not finite, so nothing was changed; FiniteCheck finds the cause",
-            recipe_.name, steps_ + 1,
-            std::isfinite(gradients.loss()) || path.empty() ? "" : "the loss is not finite, and ", what, path);
-  };
 
-  std::vector<std::pair<Trained*, Slot>> changes;
+  std::vector<Update> updates;
   std::vector<Index> sizes;
   for (Trained& trained : trained_) {
     if (trained.parameter.frozen() || !gradients.contains(trained.parameter)) continue;
-    changes.emplace_back(&trained, Slot{trained.parameter, trained.slot.moments, trained.slot.updates + 1});
+    updates.emplace_back(*this, trained, gradients[trained.parameter]);
     sizes.push_back(trained.parameter.shape().elements());
   }
-  std::vector<double> each_squares(changes.size());
-  for_each_size(
-      sizes, [&](std::size_t i) { each_squares[i] = kernels::sum_of_squares(gradients[changes[i].first->parameter]); });
-  double squares = 0;
-  for (std::size_t i = 0; i < changes.size(); ++i) {
-    require_finite(std::isfinite(squares += each_squares[i]), "the gradient of ", changes[i].first->path);
+  std::vector<double> squares(updates.size());
+  for_each_size(sizes, [&](std::size_t i) { squares[i] = updates[i].measure(); });
+  double total = 0;
+  for (std::size_t i = 0; i < updates.size(); ++i) {
+    if (!std::isfinite(total += squares[i])) updates[i].refuse_gradient(gradients.loss());
   }
-  require_finite(std::isfinite(gradients.loss()), "the loss", "");
+  if (!std::isfinite(gradients.loss())) refuse("the loss is not finite");
 
-  const double norm = std::sqrt(squares);
+  const double norm = std::sqrt(total);
   const double limit = recipe_.options.at("max_gradient_norm");
   const double scale = limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1;
   const double rate = learning_rate();
-  for_each_size(sizes, [&](std::size_t i) {
-    auto& [trained, slot] = changes[i];
-    const Tensor gradient = gradients[trained->parameter];
-    require_finite(update_finitely(slot, scale < 1 ? gradient * scale : gradient, rate), "the update of ",
-                   trained->path);
-  });
-  for (auto& [trained, slot] : changes) {
-    trained->parameter.assign(std::exchange(slot.value, {}));
-    trained->slot = std::move(slot);
-  }
+  for_each_size(sizes, [&](std::size_t i) { updates[i].prepare(rate, scale); });
+  for_each_size(sizes, [&](std::size_t i) { updates[i].apply(); });
   ++steps_;
   return norm;
 }
@@ -144,7 +116,7 @@ std::map<std::string, Parameter> Optimizer::parameters() const {
 
 NamedTensors Optimizer::state() const {
   NamedTensors state{{"steps", tensor(steps_)}};
-  for (const auto& [path, parameter, slot] : trained_) {
+  for (const auto& [path, parameter, slot, largest, updated_at] : trained_) {
     state[path + "/updates"] = tensor(slot.updates);
     for (std::size_t i = 0; i < slot.moments.size(); ++i) state[path + '/' + recipe_.moments[i]] = slot.moments[i];
   }
@@ -160,7 +132,8 @@ void Optimizer::set_state(const NamedTensors& state) {
   for (const auto& [name, x] : state)
     require(own.contains(name), "{}: the saved {} has no place here", recipe_.name, name);
   steps_ = static_cast<Index>(state.at("steps").item());
-  for (auto& [path, parameter, slot] : trained_) {
+  for (auto& [path, parameter, slot, largest, updated_at] : trained_) {
+    updated_at = -1;
     slot.updates = static_cast<Index>(state.at(path + "/updates").item());
     for (std::size_t i = 0; i < slot.moments.size(); ++i) slot.moments[i] = state.at(path + '/' + recipe_.moments[i]);
   }

@@ -43,25 +43,27 @@ class Optimizer {
   struct Slot {
     Tensor value;
     std::vector<Tensor> moments;
-    Index updates = 0;                ///< Counting the one under way
-    std::optional<bool> is_finite{};  ///< Of the value and the moments, if the update has found out on its way
+    Index updates = 0;  ///< Counting the one under way
   };
 
   Optimizer(const Parameters& parameters, Recipe recipe);
-  /// Called for several parameters at once, on different threads.
-  virtual void update(Slot& slot, const Tensor& gradient, double rate) const = 0;
-  /// Adam's or SGD's update, in one pass over the memory.
-  static void descend(Slot& slot, const Tensor& gradient, const kernels::Descent& step);
+  /// An optimizer of your own overrides this. It is called for several parameters at once, on different threads.
+  virtual void update(Slot& slot, const Tensor& gradient, double rate) const;
+  /// Adam and SGD give the terms of their kernel instead, which takes one pass over the memory.
+  virtual std::optional<kernels::Descent> descent(Index /*updates*/, double /*rate*/) const { return {}; }
 
  private:
   struct Trained {
     std::string path;
     Parameter parameter;
-    Slot slot;
+    Slot slot;               // Its value is the parameter's, so it is not kept here.
+    double largest = 0;      // The largest magnitude in the value and the moments, as the last update left them
+    Moment updated_at = -1;  // If the parameter has changed since, `largest` no longer holds.
   };
+  class Update;
 
   void check_coverage(const Gradients& gradients) const;
-  bool update_finitely(Slot& slot, const Tensor& gradient, double rate) const;
+  [[noreturn]] void refuse(std::string_view fault, std::string_view advice = "FiniteCheck finds the cause") const;
 
   Recipe recipe_;
   Metadata settings_;

@@ -12,8 +12,8 @@ SGD::SGD(const Parameters& parameters, const SgdOptions& options)
                               {"max_gradient_norm", options.max_gradient_norm}}}),
       options_(options) {}
 
-void SGD::update(Slot& slot, const Tensor& gradient, double rate) const {
-  descend(slot, gradient, {.rate = rate, .decay = options_.weight_decay, .beta1 = options_.momentum});
+std::optional<kernels::Descent> SGD::descent(Index /*updates*/, double rate) const {
+  return kernels::Descent{.rate = rate, .decay = options_.weight_decay, .beta1 = options_.momentum};
 }
 
 }  // namespace pairgrad

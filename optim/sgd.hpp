@@ -18,7 +18,7 @@ class SGD final : public Optimizer {
   explicit SGD(const Parameters& parameters, const SgdOptions& options = {});
 
  private:
-  void update(Slot& slot, const Tensor& gradient, double rate) const override;
+  std::optional<kernels::Descent> descent(Index updates, double rate) const override;
 
   SgdOptions options_;
 };

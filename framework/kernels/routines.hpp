@@ -97,6 +97,7 @@ struct Head {
 struct Descent {
   double rate = 0, decay = 0, beta1 = 0, beta2 = 0, epsilon = 0;
   double mean_correction = 1, square_correction = 1;  ///< Adam's means start at zero, which these factors make up for.
+  double scale = 1;                                   ///< Of the gradient, which clipping shrinks
 };
 
 template <class T>
@@ -129,9 +130,12 @@ struct Routines {
   /// grad and top [outer, inner], x [outer, count, inner] -> out, like x
   void (*max_backward)(const T* grad, const T* top, const T* x, Index outer, Index count, Index inner, T* out);
 
-  /// `old` and `next` are the value and the moments, of which SGD's second is null. Returns whether `next` is finite.
-  bool (*descend)(const Descent& step, Index count, const T* gradient, const std::array<T*, 3>& old,
-                  const std::array<T*, 3>& next);
+  double (*sum_of_squares)(const T* in, Index count);
+  /// `old` and `next`, which may be the same, are the value and the moments, of which SGD's second is null. Returns the
+  /// largest magnitude in `next`, or infinity if it holds a NaN.
+  double (*descend)(const Descent& step, Index count, const T* gradient, const std::array<T*, 3>& old,
+                    const std::array<T*, 3>& next);
+  void (*move_towards)(const T* target, T share, Index count, const T* old, T* next);
   /// How many values of scratch memory a head needs. That starts as zeros, and may serve heads that are no larger in
   /// turn.
   Index (*attention_scratch)(const Head<T>& head);

@@ -29,11 +29,23 @@ Tensor Parameter::value() const {
 void Parameter::assign(const Tensor& value) const {
   require(value.shape() == shape() && value.dtype() == dtype(), "assign: the parameter is {} {}, but the value {} {}",
           dtype(), shape(), value.dtype(), value.shape());
-  Tensor next(kernels::contiguous(value), state_->origin);
-  const std::lock_guard lock(state_->mutex);
+  modify([next = kernels::contiguous(value)](kernels::Array& array) { array = next; });
+}
+
+void Parameter::modify(const std::function<void(kernels::Array&)>& change) const {
+  const std::lock_guard lock(state().mutex);
+  // A tensor that holds the old value keeps it. That makes two handles on the memory, so no kernel writes over it.
+  Tensor next(std::make_shared<Value>(state_->value.array_if_defined()));
+  next.value().origin = state_->origin;
   state_->changed = now();
   if (state_->value.defined()) state_->value.value().replaced_at = state_->changed.load();
   state_->value = std::move(next);
+  change(state_->value.value().array);
+}
+
+bool Parameter::is_held() const {
+  const std::lock_guard lock(state().mutex);
+  return state_->value.shared_value().use_count() > 1 || !kernels::is_writable(state_->value);
 }
 
 void Parameter::set_frozen(bool frozen) const {

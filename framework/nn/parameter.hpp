@@ -23,6 +23,16 @@ class Parameter : public Trainable {
   bool frozen() const { return state().frozen; }
   void set_frozen(bool frozen) const;
 
+  // For the authors of optimizers.
+
+  /// Lets a kernel replace the value's array with a dense one of the same shape and type, while readers wait. The
+  /// array `is_writable` unless the value `is_held`.
+  void modify(const std::function<void(kernels::Array&)>& change) const;
+  /// Whether a tensor elsewhere shares the value's memory.
+  bool is_held() const;
+  /// When it was last assigned, modified, frozen or unfrozen.
+  Moment changed() const { return state().changed; }
+
  private:
   struct State {
     Origin origin;  // Of each of its values

@@ -1,3 +1,5 @@
+#include <thread>
+
 #include "tests/support.hpp"
 
 namespace {
@@ -53,6 +55,16 @@ TEST_CASE("a value that is not finite changes nothing, and the error names the s
               "step 2: the update of b is not finite");
   CHECK(same_bits(pg::weights_of(model), weights));
   CHECK(same_bits(adam.state(), state));
+}
+
+TEST_CASE("a finite gradient that overflows is named as the cause, and FiniteCheck is not advised") {
+  const auto error_for = [](DType dtype, double gradient) {
+    const Two model = pg::cast(Two(), dtype);
+    return error_of([&] { pg::Adam(model).step(gradients_of([&] { return gradient * pg::sum(model.b); })); });
+  };
+  CHECK_MENTIONS(error_for(DType::float32, 1e25), "b is not finite, as its running square overflows float32");
+  CHECK_MENTIONS(error_for(DType::float64, 1e200), "the gradient of b is finite, but its square overflows float64");
+  CHECK(!mentions(error_for(DType::float32, 1e25) + error_for(DType::float64, 1e200), "FiniteCheck"));
 }
 
 TEST_CASE("a parameter that the optimizer was not given is reported, unless leaving it out was asked for") {
@@ -134,4 +146,142 @@ TEST_CASE("stepping on past the end of a cosine is an error") {
   };
   for (int i = 0; i < 4; ++i) step();
   CHECK_ERROR(step(), "reached a rate of 0");
+}
+
+TEST_CASE("a step works in place, with the same bits as when it may not") {
+  const Threads two(2);
+  for (const bool is_adam : {false, true}) {
+    pg::Rng rng(0);
+    const pg::Linear model(301, 299, rng), twin = pg::clone(model);
+    const auto optimizer_of = [&](const pg::Linear& layer) -> std::unique_ptr<pg::Optimizer> {
+      if (is_adam) return std::make_unique<pg::Adam>(layer, pg::AdamOptions{.weight_decay = 1, .max_gradient_norm = 1});
+      return std::make_unique<pg::SGD>(layer, pg::SgdOptions{.momentum = 0.9, .max_gradient_norm = 1});
+    };
+    const auto optimizer = optimizer_of(model), other = optimizer_of(twin);
+    const auto address = [&] { return model.weights.value().array().memory.get(); };
+    for (int step = 0; step < 4; ++step) {
+      const Tensor x = pg::randn({3, 301}, rng);
+      const std::byte* before = address();
+      optimizer->step(gradients_of([&] { return pg::sum(pg::tanh(model(x))); }));
+      CHECK((step == 0 || address() == before));
+      const pg::NamedTensors held = pg::weights_of(twin);
+      other->step(gradients_of([&] { return pg::sum(pg::tanh(twin(x))); }));
+    }
+    CHECK(same_bits(pg::weights_of(model), pg::weights_of(twin)));
+    CHECK(same_bits(optimizer->state(), other->state()));
+  }
+}
+
+TEST_CASE("a step never changes a tensor that is still held") {
+  const pg::Parameter w(pg::ones({1024, 1024}));
+  pg::SGD sgd({w}, {.learning_rate = 1, .momentum = 1});
+  pg::Gradients gradients;
+  gradients.set(w, pg::ones(w.shape()));
+  const auto survives = [&](const std::function<Tensor()>& hold) {
+    sgd.step(gradients);
+    const std::vector<float> before = hold().to_vector<float>();
+    const Tensor held = hold();
+    sgd.step(gradients);
+    return held.to_vector<float>() == before;
+  };
+  CHECK(survives([&] { return w.value(); }));
+  CHECK(survives([&] { return pg::compute(pg::select(w, 0, 3)); }));
+  CHECK(survives([&] { return sgd.state().at("0/velocity"); }));
+  REQUIRE((w * 2).is_deferred());
+  CHECK(survives([&] { return w * 2; }));
+
+  const double before = w.value().at({0, 0});
+  pg::Tape tape;
+  const Tensor loss = pg::compute(pg::sum(pg::square(w)));
+  sgd.step(gradients);
+  CHECK(tape.backward(loss)[w].at({0, 0}) == 2 * before);
+}
+
+TEST_CASE("a refused step changes nothing after steps in place, whatever makes it overflow") {
+  const Two model;
+  double factor = 1;
+  const auto schedule = [&](Index) { return factor; };
+  pg::Adam adam(model, {.schedule = schedule});
+  const auto step = [&](pg::Optimizer& optimizer, double of_b = 1) {
+    pg::Gradients gradients;
+    gradients.set(model.a, pg::ones({2}));
+    gradients.set(model.b, pg::full({3}, of_b));
+    optimizer.step(gradients);
+  };
+  const auto refuses = [&](pg::Optimizer& optimizer, double of_b = 1) {
+    // Copies of the numbers, since holding the tensors would itself keep a step from working in place.
+    const auto numbers = [&] {
+      return std::pair(model.a.value().to_vector(), optimizer.state().begin()->second.to_vector());
+    };
+    const auto before = numbers();
+    return mentions(error_of([&] { step(optimizer, of_b); }), "nothing was changed") && numbers() == before;
+  };
+  step(adam);
+  step(adam);
+  CHECK(refuses(adam, 1e25));
+  factor = 1e45;
+  CHECK(refuses(adam));
+  factor = 1;
+
+  model.b.assign(pg::full({3}, not_a_number));
+  CHECK(refuses(adam));
+  CHECK_ERROR(step(adam), "b is not finite, as it holds a NaN");
+  model.b.assign(pg::ones({3}));
+  step(adam);
+  pg::NamedTensors state = adam.state();
+  state["b/square"] = pg::full({3}, -1);
+  adam.set_state(std::exchange(state, {}));
+  CHECK(refuses(adam));
+
+  pg::Adam exact(model, {.beta2 = 0, .epsilon = 0});
+  step(exact);
+  CHECK(refuses(exact, 0));
+
+  pg::SGD runaway(model, {.learning_rate = 0, .momentum = 1e10});
+  for (int i = 0; i < 3; ++i) step(runaway, 1e9);
+  CHECK(refuses(runaway));
+}
+
+TEST_CASE("a thread that reads a parameter sees it before or after a step" * doctest::test_suite("threads")) {
+  const pg::Parameter w(pg::zeros({100'000}));
+  pg::SGD sgd({w}, {.learning_rate = 1});
+  pg::Gradients gradients;
+  gradients.set(w, pg::full(w.shape(), -1));
+  std::atomic<int> reads = 0, torn = 0;
+  std::jthread reader([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); ++reads, std::this_thread::yield()) {
+      const Tensor value = w;
+      torn += pg::min(value).item() != pg::max(value).item();
+    }
+  });
+  while (sgd.steps() < 300 || reads < 300) sgd.step(gradients);
+  CHECK(torn == 0);
+  CHECK(w.value().at({0}) == sgd.steps());
+}
+
+TEST_CASE("an optimizer takes bare parameters, which save and resume with its state") {
+  const TemporaryFolder folder;
+  const auto steps = [](const pg::ParameterList& list, pg::Adam& adam) {
+    for (int i = 0; i < 3; ++i)
+      adam.step(gradients_of([&] { return pg::sum(pg::square(list[0] * pg::sum(list[2]))); }));
+  };
+  const Two first, second;
+  const pg::ParameterList list{first.a, {}, first.b};  // An absent one, such as a bias that is off, keeps its place.
+  pg::Adam adam({first.a, {}, first.b}, {.learning_rate = 0.1});
+  steps(list, adam);
+  CHECK(first.b.value().at({0}) < 0.8);
+  pg::save_weights(list, folder / "weights.npz");
+  pg::save_arrays(folder / "adam.npz", adam.state());
+  steps(list, adam);
+
+  pg::ParameterList other{second.a, {}, second.b};
+  pg::Adam resumed(std::vector<pg::Parameter>{second.a, {}, second.b}, {.learning_rate = 0.1});
+  pg::load_weights(other, folder / "weights.npz");
+  resumed.set_state(pg::load_arrays(folder / "adam.npz").tensors);
+  steps(other, resumed);
+  CHECK(same_bits(pg::weights_of(second), pg::weights_of(first)));
+
+  CHECK_ERROR(pg::Adam({first.b, {}, first.a}).set_state(adam.state()), "has no 0/mean that is float32 [3]");
+  CHECK_ERROR(pg::SGD({first.a}).step(gradients_of([&] { return first.loss(); })), "was not given");
+  CHECK_ERROR(pg::SGD(std::vector<pg::Parameter>{}), "no parameter to train");
 }
