@@ -47,6 +47,7 @@ void SelfAttention::visit(Visitor& v) {
   v("gate", gate);
   v("fc", fc);
   v.setting("heads", fmt::to_string(options.heads));
+  if (!options.heads.is_stated) v.setting("default_heads", "true");
   v.setting("causal", fmt::to_string(options.causal));
 }
 

@@ -5,9 +5,20 @@
 
 namespace pairgrad {
 
+/// A number of heads that knows whether the program gave it. The shapes of the weights do not show the number, so
+/// `import_pytorch` will not trust the default.
+struct Heads {
+  Heads() = default;
+  Heads(Index chosen) : count(chosen), is_stated(true) {}
+  operator Index() const { return count; }
+
+  Index count = 4;
+  bool is_stated = false;
+};
+
 struct SelfAttentionOptions {
   Index channels = 0;
-  Index heads = 4;
+  Heads heads{};
   bool gating = true;
   bool causal = false;   ///< Each position attends only to itself and those before it.
   double dropout = 0.1;  ///< On the attention weights
@@ -28,3 +39,6 @@ struct SelfAttention {
 };
 
 }  // namespace pairgrad
+
+template <>
+struct fmt::formatter<pairgrad::Heads> : fmt::formatter<pairgrad::Index> {};

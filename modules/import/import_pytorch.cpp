@@ -72,6 +72,19 @@ std::vector<std::string> fitting_prefixes(const detail::ForeignFile& file, const
   return fitting;
 }
 
+// Attention's weights have the same shapes for any number of heads, and a wrong one would give wrong results silently.
+void require_stated_heads(const Members& module, const NamedTensors& found, const ImportOptions& options) {
+  for (const auto& [path, value] : module.settings) {
+    if (!('/' + path).ends_with("/default_heads")) continue;
+    const std::string layer = path.substr(0, path.rfind('/') + 1);
+    const std::string query = layer + "query/weights";
+    require(!found.contains(query) || !is_chosen(query, {.skip = options.skip}),
+            "a state dict does not give {}heads, so the default cannot be trusted; build that SelfAttention with "
+            ".heads = PyTorch's num_heads",
+            layer);
+  }
+}
+
 }  // namespace
 
 void import_pytorch(const MutableMembers& module, const std::filesystem::path& path, const ImportOptions& options) {
@@ -118,6 +131,7 @@ void import_pytorch(const MutableMembers& module, const std::filesystem::path& p
       weights[member.path] = found[member.path];
     }
   }
+  require_stated_heads(module, found, options);
   set_weights(module, weights, {.skip = options.skip});
 }
 

@@ -210,6 +210,14 @@ TEST_CASE("a ModuleList, a MultiheadAttention and tied weights load from PyTorch
   pg::import_pytorch(model, folder / "state.safetensors", {.prefix = "net", .skip = {"attention"}});
   CHECK_ERROR(pg::import_pytorch(model, folder / "state.safetensors", {.prefix = "net", .skip = {"atention"}}),
               "\"atention\"");
+
+  // The file does not give the number of heads, and another number would fit its shapes as well.
+  model.attention = pg::SelfAttention({.channels = 8, .gating = false}, rng);
+  CHECK_ERROR(pg::import_pytorch(model, folder / "state.safetensors", {.prefix = "net"}), "give attention/heads");
+  CHECK_ERROR(pg::import_pytorch(model.attention, weights("pytorch_self_attention.safetensors")), "give heads");
+  pg::SelfAttention stated({.channels = 8, .heads = 4, .gating = false}, rng);
+  pg::import_pytorch(stated, folder / "state.safetensors", {.prefix = "net.attention"});
+  pg::import_pytorch(model, folder / "state.safetensors", {.prefix = "net", .skip = {"attention"}});
 }
 
 TEST_CASE("a refused load names a few paths, the parts that would fit, and a misspelt skip") {
