@@ -34,5 +34,6 @@
 #include "modules/self_attention.hpp"
 #include "optim/adam.hpp"
 #include "optim/sgd.hpp"
+#include "optim/shuffled_batches.hpp"
 #include "optim/train.hpp"
 #include "version.hpp"
