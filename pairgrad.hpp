@@ -33,6 +33,7 @@
 #include "modules/rms_norm.hpp"
 #include "modules/self_attention.hpp"
 #include "optim/adam.hpp"
+#include "optim/averaged_model.hpp"
 #include "optim/sgd.hpp"
 #include "optim/shuffled_batches.hpp"
 #include "optim/train.hpp"

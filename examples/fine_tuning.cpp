@@ -1,4 +1,4 @@
-// Saves a model, loads its trunk under a new head, and trains only a part of it:
+// Saves a model, loads its trunk under a new head, trains only a part of it, and averages the weights:
 //   example-fine_tuning NEW_FILE.safetensors
 #include <iostream>
 #include <pairgrad/pairgrad.hpp>
@@ -37,13 +37,15 @@ int main(int argc, char** argv) try {
   const pg::Tensor pair = pg::randn({6, 6, 8}, rng);
   const pg::Tensor target = pg::randn({6, 6, 1}, rng);
   const double before = pg::squared_error(model(pair), target).item();
+  pg::AveragedModel averaged(model, {.decay = 0.9});
   for (int step = 0; step < 100; ++step) {
     pg::Tape tape;
     const pg::Gradients gradients = tape.backward(pg::squared_error(model(pair), target));
     slow.step(gradients);
     fast.step(gradients);
+    averaged.update_parameters(model);
   }
-  const double after = pg::squared_error(model(pair), target).item();
+  const double after = pg::squared_error(averaged.module(pair), target).item();
   std::cout << "loss " << before << " -> " << after << '\n';
   std::filesystem::remove(path);
   return after < 0.5 * before ? 0 : 1;

@@ -55,11 +55,11 @@ int main(int argc, char** argv) try {
   const double before = validate();
 
   pg::Adam adam(model, {.learning_rate = 5e-3, .max_gradient_norm = 1, .schedule = pg::warmup_cosine(20, 300)});
-  const auto loss = [&](pg::Index /*batch*/, pg::Rng& random) {
-    return loss_of(held_out + random.below(samples - held_out), &random);
-  };
-  pg::train(model, adam, loss,
-            {.out = argv[2], .existing = existing, .steps = 300, .accumulate = 2, .validate = validate});
+  const pg::ShuffledBatches batches(samples - held_out);
+  const auto loss = [&](pg::Index batch, pg::Rng& random) { return loss_of(held_out + batches[batch][0], &random); };
+  pg::train(
+      model, adam, loss,
+      {.out = argv[2], .existing = existing, .steps = 300, .accumulate = 2, .validate = validate, .ema_decay = 0.95});
 
   fmt::print("held-out loss {:.4g} -> {:.4g}\n", before, validate());
   return validate() < before ? 0 : 1;

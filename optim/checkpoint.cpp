@@ -3,6 +3,7 @@
 #include "../framework/io/formats.hpp"
 #include "../framework/io/weights.hpp"
 #include "../framework/ops/creation.hpp"
+#include "../framework/runtime/machine.hpp"
 
 namespace pairgrad {
 namespace {
@@ -34,6 +35,7 @@ void write(const fs::path& path, const Checkpoint& checkpoint, std::span<const S
   for (const auto& [name, rows] : scores) tensors["scores/" + name] = tensor(rows, Shape{std::ssize(rows) / 2, 2});
   for (const auto& [name, x] : checkpoint.weights) tensors["weights/" + name] = x;
   for (const auto& [name, x] : checkpoint.optimizer) tensors["optimizer/" + name] = x;
+  for (const auto& [name, x] : checkpoint.average) tensors["average/" + name] = x;
   Metadata metadata = checkpoint.settings;
   metadata[version_key] = filed > 0 ? "2" : "1";
   metadata["step"] = std::to_string(history.size());
@@ -41,22 +43,27 @@ void write(const fs::path& path, const Checkpoint& checkpoint, std::span<const S
   save_arrays(path, tensors, metadata);
 }
 
-// Those before `recent`.
-std::vector<double> filed_values(const fs::path& path, Index steps, const std::vector<double>& recent) {
-  return concerning(
-      fmt::format("{} has its first {} steps' metrics in {}", path.string(), steps, history_file_of(path).string()),
-      [&] {
-        const Bytes bytes(history_file_of(path));
-        require(steps < bytes.size() / row_bytes && !recent.empty(), "that is truncated");
-        io::Budget budget(bytes.size());
-        std::vector<double> values = io::decode(bytes, 0, (steps + 1) * row_bytes, {io::Encoding::Kind::ieee_float, 8},
-                                                {steps + 1, history_columns}, budget)
-                                         .to_vector();
-        require(std::equal(recent.begin(), recent.begin() + 3, values.end() - history_columns),
-                "that is from another run");
-        values.resize(steps * history_columns);
-        return values;
-      });
+// The rows before `recent`. Training can go on without them, so if their file is of no use they are marked as lost.
+std::vector<double> filed_values(const fs::path& path, Index steps, const std::vector<double>& recent,
+                                 Checkpoint& checkpoint) {
+  const auto lose = [&](std::string_view fault) {
+    checkpoint.lost_steps = steps;
+    checkpoint.history_fault = fmt::format("{} {}", path.string(), fault);
+    std::vector<double> values(steps * history_columns, std::numeric_limits<double>::quiet_NaN());
+    for (Index step = 0; step < steps; ++step) values[step * history_columns + 3] = 0;  // Not validated
+    return values;
+  };
+  if (!fs::exists(path)) return lose("is missing");
+  const Bytes bytes(path);
+  if (steps >= bytes.size() / row_bytes) return lose("is truncated");
+  io::Budget budget(bytes.size());
+  std::vector<double> values = io::decode(bytes, 0, (steps + 1) * row_bytes, {io::Encoding::Kind::ieee_float, 8},
+                                          {steps + 1, history_columns}, budget)
+                                   .to_vector();
+  if (!std::equal(recent.begin(), recent.begin() + 3, values.end() - history_columns))
+    return lose("is from another run");
+  values.resize(steps * history_columns);
+  return values;
 }
 
 }  // namespace
@@ -95,15 +102,19 @@ Checkpoint load_checkpoint(const std::filesystem::path& path) {
   const Tensor history = file.tensors["history"];
   require(rng.defined() && rng.shape() == Shape{4} && rng.dtype() == DType::int64 && history.defined() &&
               history.rank() == 2 && history.shape()[1] == history_columns &&
-              (is_whole ? step == history.shape()[0] : step >= history.shape()[0]),
+              (is_whole ? step == history.shape()[0] : step >= history.shape()[0] && history.size() > 0) &&
+              step < available_memory() / Index{sizeof(StepMetrics)},
           "{} is damaged: its step, history or random state is wrong", path.string());
 
   Checkpoint checkpoint{
       under("weights", file.tensors), under("optimizer", file.tensors), {}, under("options", file.metadata)};
+  checkpoint.average = under("average", file.tensors);
   std::copy_n(rng.to_vector<Index>().begin(), checkpoint.rng.size(), checkpoint.rng.begin());
   std::vector<double> values = history.to_vector();
   if (!is_whole) {
-    const std::vector<double> earlier = filed_values(path, step - history.shape()[0], values);
+    const std::vector<double> earlier = concerning(history_file_of(path).string(), [&] {
+      return filed_values(history_file_of(path), step - history.shape()[0], values, checkpoint);
+    });
     values.insert(values.begin(), earlier.begin(), earlier.end());
   }
   for (auto row = values.begin(); row != values.end(); row += history_columns) {

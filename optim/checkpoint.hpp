@@ -30,7 +30,11 @@ struct Checkpoint {
   Rng::State rng{};
   Metadata options{};
   std::vector<StepMetrics> history{};  ///< One for each step taken
-  Metadata settings{};                 ///< From `settings_as_metadata`, for the part "weights"
+  Metadata settings{};                 ///< From `settings_as_metadata`, for the parts "weights" and "average"
+  NamedTensors average{};              ///< The moving average of the weights, if the run keeps one
+  /// If the history file is of no use: how many of the first steps' metrics are NaN for that reason, and its fault.
+  Index lost_steps = 0;
+  std::string history_fault{};
 };
 
 /// The file beside a checkpoint that holds the early part of a long history, so that it need not be written again.

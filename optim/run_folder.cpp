@@ -2,6 +2,10 @@
 
 #include <sys/file.h>
 
+#include <fstream>
+#include <iostream>
+#include <sstream>
+
 namespace pairgrad {
 namespace {
 
@@ -47,6 +51,32 @@ std::string RunFolder::csv_row(Index step, const StepMetrics& metrics) const {
     row += metrics.scores.contains(name) ? fmt::format(",{:.9g}", metrics.scores.at(name)) : ",";
   }
   return row + '\n';
+}
+
+void RunFolder::recover_history(Checkpoint& saved) const {
+  std::vector<StepMetrics> rows;
+  Index recovered = 0;
+  std::ifstream file(path_ / metrics_name);
+  for (std::string line; std::getline(file, line);) {
+    std::istringstream cells(line);
+    std::array<std::string, 5> cell;
+    for (std::string& text : cell) std::getline(cells, text, ',');
+    if (cell[0] != std::to_string(rows.size() + 1)) continue;
+    if (std::ssize(rows) == saved.lost_steps) {
+      // The first row that the checkpoint has shows whether the file is this run's.
+      if (csv_row(saved.lost_steps + 1, saved.history[saved.lost_steps])
+              .starts_with(fmt::format("{},{},{},{},", cell[0], cell[1], cell[2], cell[3])))
+        recovered = saved.lost_steps;
+      break;
+    }
+    const auto number = [&](int i) { return std::strtod(cell[i].c_str(), nullptr); };
+    rows.push_back({number(1), number(2), number(3), cell[4].empty() ? std::nullopt : std::optional(number(4)),
+                    saved.history[rows.size()].scores});
+  }
+  std::copy_n(rows.begin(), recovered, saved.history.begin());
+  std::cerr << fmt::format("{}, so the metrics of the first {} steps {}; the training is unaffected\n",
+                           saved.history_fault, saved.lost_steps,
+                           recovered > 0 ? "are taken from metrics.csv, to nine digits" : "are lost, and read as NaN");
 }
 
 void RunFolder::restart_metrics(const std::vector<StepMetrics>& history) {

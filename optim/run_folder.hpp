@@ -21,6 +21,8 @@ class RunFolder {
   /// Makes the folder if need be. Throws if it is in use, cannot be written, or does not suit `existing`.
   RunFolder(std::filesystem::path path, ExistingRun existing);
 
+  /// Fills in a checkpoint's lost steps from the metrics file, as far as that has them, and says so on standard error.
+  void recover_history(Checkpoint& saved) const;
   /// Writes the metrics file anew from a checkpoint's history, which drops the rows of steps that will be repeated.
   void restart_metrics(const std::vector<StepMetrics>& history);
   /// Adds the last step's row.

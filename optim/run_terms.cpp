@@ -71,6 +71,7 @@ void RunTerms::require_same_frozen(const Checkpoint& saved, Index taken) const {
 
 Metadata RunTerms::fixed_options() const {
   Metadata all{{"accumulate", std::to_string(options_.accumulate)}, {"seed", std::to_string(options_.seed)}};
+  if (options_.ema_decay > 0) all["ema_decay"] = fmt::to_string(options_.ema_decay);
   for (const auto& [name, value] : optimizer_.settings()) all["optimizer/" + name] = value;
   for (const auto& [name, value] : options_.settings) all["settings/" + name] = value;
   return all;
@@ -93,7 +94,7 @@ void RunTerms::resume(Checkpoint& saved) {
           "cannot resume {}: it has taken {} steps, more than the {} asked for", folder, saved.history.size(),
           options_.steps);
   const auto taken = static_cast<Index>(Arrays{saved.optimizer}["steps"].item());
-  schedule_from_ = std::max<Index>(0, std::strtoll(saved.options["schedule_from"].c_str(), nullptr, 10));
+  schedule_from_ = std::max<Index>(saved.lost_steps, std::strtoll(saved.options["schedule_from"].c_str(), nullptr, 10));
   const bool starts_alike =
       saved.options.contains("frozen_at_start") && saved.options["frozen_at_start"] == frozen_at_start_;
   if (options_.allow_changes) {

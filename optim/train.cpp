@@ -1,8 +1,10 @@
 #include "train.hpp"
 
+#include <deque>
 #include <iostream>
 
 #include "../framework/io/weights.hpp"
+#include "averaged_model.hpp"
 #include "progress.hpp"
 #include "run_terms.hpp"
 #include "stop_signals.hpp"
@@ -18,9 +20,12 @@ class Run {
         options_(options),
         folder_(options.out, options.existing),
         rng_(options.seed) {
+    if (averages()) start_average();
     if (options.existing == ExistingRun::resume) {
       Checkpoint saved = load_checkpoint(checkpoint_path());
       terms_.resume(saved);
+      if (averages()) set_weights(product_, saved.average);
+      if (saved.lost_steps > 0) folder_.recover_history(saved);
       rng_.set_state(saved.rng);
       history_ = std::move(saved.history);
       was_resumed_ = step() > 0;
@@ -31,7 +36,7 @@ class Run {
         std::filesystem::remove(options.out / name);
       save(true);  // From here on, a run that is killed can be resumed.
     }
-    if (options.keep_best) best_.emplace(options.out / RunFolder::best_name, *options.keep_best);
+    if (options.keep_best) best_.emplace(options.out / RunFolder::best_name, *options.keep_best, history_);
     folder_.restart_metrics(history_);
   }
 
@@ -46,6 +51,7 @@ class Run {
       const double rate = optimizer_.learning_rate();
       history_.push_back({gradients.loss(), rate, optimizer_.step(gradients)});
       after_last_step = rng_;
+      if (averages()) detail::update_average(product_, model_, options_.ema_decay, step() - 1);
       const bool validates = step() % options_.validate_every == 0 || step() == options_.steps;
       const NoGrad paused;
       if (options_.validate && validates) validate();
@@ -72,6 +78,10 @@ class Run {
                           terms_.to_save(),
                           {},
                           settings_as_metadata(model_, "weights")};
+    if (averages()) {
+      checkpoint.average = weights_of(product_);
+      checkpoint.settings.merge(settings_as_metadata(product_, "average"));
+    }
     if (is_last) {
       checkpoint.history = history_;
       save_checkpoint(checkpoint_path(), checkpoint);
@@ -79,17 +89,45 @@ class Run {
     } else {
       filed_ = save_checkpoint(checkpoint_path(), checkpoint, history_, filed_);
     }
-    if (step() > 0) save_weights(model_, options_.out / RunFolder::weights_name, options_.settings);
+    if (step() > 0) save_weights(product_, options_.out / RunFolder::weights_name, options_.settings);
+  }
+
+  void give_model_the_average() {
+    if (averages()) set_weights(model_, weights_of(product_));
   }
 
  private:
   std::filesystem::path checkpoint_path() const { return options_.out / RunFolder::checkpoint_name; }
 
+  bool averages() const { return options_.ema_decay > 0; }
+
+  // Gives `product_` parameters of its own. Its constants stay the model's.
+  void start_average() {
+    for (Member& member : product_) {
+      if (member.parameter) member.parameter = &averaged_.emplace_back(*member.parameter);
+    }
+    detail::untie(product_, std::nullopt);
+  }
+
+  // The program's function knows only the model, so that holds the average meanwhile.
+  Validation validate_average() {
+    const NamedTensors trained = weights_of(model_);
+    give_model_the_average();
+    try {
+      Validation numbers = options_.validate();
+      set_weights(model_, trained);
+      return numbers;
+    } catch (...) {
+      set_weights(model_, trained);
+      throw;
+    }
+  }
+
   void validate() {
-    const Validation numbers = options_.validate();
+    const Validation numbers = averages() ? validate_average() : options_.validate();
     history_.back().scores = numbers;
     if (const auto lone = history_.back().scores.extract("")) history_.back().validation = lone.mapped();
-    if (best_) best_->consider(model_, step(), numbers, options_.settings);
+    if (best_) best_->consider(product_, step(), numbers, options_.settings);
   }
 
   Gradients mean_gradients(const LossFunction& loss_of) {
@@ -115,6 +153,8 @@ class Run {
   }
 
   const MutableMembers& model_;
+  MutableMembers product_ = model_;  // What the weights files hold: the model, or its average
+  std::deque<Parameter> averaged_;
   Optimizer& optimizer_;
   const TrainOptions& options_;
   RunFolder folder_;
@@ -137,6 +177,7 @@ std::vector<StepMetrics> train(const MutableMembers& model, Optimizer& optimizer
                                     {"validate_every", options.validate_every}}) {
     require(value > 0, "train: {} must be positive, but is {}", name, value);
   }
+  detail::require_decay("train: ema_decay", options.ema_decay);
   require(options.validate || !options.keep_best, "train: keep_best needs a validate function");
   for (const auto& [path, parameter] : optimizer.parameters()) {
     const auto is_it = [identity = parameter.identity()](const Member& member) {
@@ -159,6 +200,7 @@ std::vector<StepMetrics> train(const MutableMembers& model, Optimizer& optimizer
     }
   }
   run.save(true);
+  run.give_model_the_average();
   if (goes_on && run.step() < options.steps) {
     std::cerr << fmt::format("stopped after step {} and saved in {}; resume to go on\n", run.step(),
                              options.out.string());

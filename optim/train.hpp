@@ -51,6 +51,9 @@ struct TrainOptions {
   bool allow_changes = false;
   std::optional<Best> keep_best{};  ///< `lowest()` or `highest("f1")`: also keep the weights that validated best
   AfterStep after_step{};
+  /// If above 0, such as 0.999: keep a moving average of the weights, as AveragedModel does. The model holds that while
+  /// `validate` runs and when `train` returns, and the weights files hold it too.
+  double ema_decay = 0;
 };
 
 /// Trains `model`, and returns the metrics of every step of the run. On SIGINT or SIGTERM it finishes the step, saves,

@@ -113,6 +113,21 @@ void optimizer_cell(const std::string& name, const Options& options, int count, 
                    }});
 }
 
+// Two models take turns, so that the average keeps moving.
+inline void average_cell(const std::string& name, int count, const Shape& shape) {
+  cells.push_back({name, [=]() -> Step {
+                     std::array<Weights, 2> models;
+                     for (int i = 0; i < 2 * count; ++i)
+                       models[i / count].all.emplace_back(uniform(shape, i, -1, 1, DType::float32));
+                     const auto averaged = std::make_shared<pg::AveragedModel<Weights>>(models[0]);
+                     averaged->update_parameters(models[0]);
+                     return [=] {
+                       averaged->update_parameters(models[averaged->n_averaged() % 2]);
+                       return Results{{averaged->module.all.back()}, {}};
+                     };
+                   }});
+}
+
 // It tells values, signs and positions apart, and does not cancel.
 inline double checksum(const Tensors& tensors) {
   double total = 0;

@@ -8,6 +8,7 @@ from functools import partial, reduce
 import torch
 from inputs import Input, Shape, f32, noise, uniform
 from torch import Tensor
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 Function = Callable[..., Tensor]
 Results = tuple[Iterable[Tensor], Iterable[Tensor]]  # Outputs and gradients
@@ -98,6 +99,25 @@ def optimizer_cell(
                 torch.nn.utils.clip_grad_norm_(parameters, 1)
             optimizer.step()
             return parameters[-1:], []
+
+        return [step]
+
+    cells[name] = prepare
+
+
+def average_cell(name: str, count: int, shape: Shape) -> None:
+    """Two models take turns, so that the average keeps moving."""
+
+    def prepare() -> list[Step]:
+        weights = [uniform(shape, i, -1, 1, f32) for i in range(2 * count)]
+        models = [torch.nn.ParameterList(weights[:count]), torch.nn.ParameterList(weights[count:])]
+        averaged = AveragedModel(models[0], multi_avg_fn=get_ema_multi_avg_fn())
+        averaged.update_parameters(models[0])
+        last = list(averaged.parameters())[-1]
+
+        def step() -> Results:
+            averaged.update_parameters(models[int(averaged.n_averaged) % 2])
+            return [last], []
 
         return [step]
 

@@ -322,6 +322,8 @@ void shape_cells() {
   optimizer_cell<pg::Adam>("optimizer/adam_1x4M", pg::AdamOptions{}, 1, {2048, 2048});
   optimizer_cell<pg::Adam>("optimizer/adam_clipped_4x1M", pg::AdamOptions{.max_gradient_norm = 1}, 4, {1024, 1024});
   optimizer_cell<pg::SGD>("optimizer/sgd_4x1M", pg::SgdOptions{.momentum = 0.9}, 4, {1024, 1024});
+  average_cell("optimizer/average_300x4096", 300, {64, 64});
+  average_cell("optimizer/average_4x1M", 4, {1024, 1024});
 }
 
 void module_cells() {

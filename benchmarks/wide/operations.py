@@ -15,7 +15,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "peers"))
 
 import torch
 import torch.nn.functional as F
-from cells import Function, cell, optimizer_cell, run_cells
+from cells import Function, average_cell, cell, optimizer_cell, run_cells
 from einops import rearrange
 from inputs import Input, Shape, f64, fixed, flags, indices, padded, positive, real
 from module_cells import module_cells, sdpa
@@ -353,6 +353,8 @@ def shape_cells() -> None:
     optimizer_cell("optimizer/adam_1x4M", adam, 1, (2048, 2048))
     optimizer_cell("optimizer/adam_clipped_4x1M", adam, 4, (1024, 1024), clip=True)
     optimizer_cell("optimizer/sgd_4x1M", partial(torch.optim.SGD, lr=1e-2, momentum=0.9, fused=True), 4, (1024, 1024))
+    average_cell("optimizer/average_300x4096", 300, (64, 64))
+    average_cell("optimizer/average_4x1M", 4, (1024, 1024))
 
 
 def size(text: str) -> tuple[str, int, int]:

@@ -1,7 +1,6 @@
 #include <sys/resource.h>
 
 #include <csignal>
-#include <fstream>
 
 #include "tests/support.hpp"
 
@@ -293,19 +292,25 @@ TEST_CASE("a long run's checkpoints stay small, resume to the same bits, and end
   CHECK(!fs::exists(folder / "unbroken/checkpoint.history"));
   CHECK(fs::file_size(folder / "killed/checkpoint.safetensors") < 50'000);
   CHECK(saved_steps(folder / "killed") == 4250);
-
-  fs::copy(folder / "killed/checkpoint.safetensors", folder / "alone.safetensors");
-  CHECK_ERROR(pg::load_checkpoint(folder / "alone.safetensors"), "alone.history: No such file");
-  std::ofstream(folder / "alone.history") << std::string(200'000, 'x');
-  CHECK_ERROR(pg::load_checkpoint(folder / "alone.safetensors"), "from another run");
   CHECK(run("killed", ExistingRun::resume) == unbroken);
 }
 
-TEST_CASE("a checkpoint of format 2 opens whole") {
+TEST_CASE("a checkpoint of format 2 opens whole, and resumes") {
   const pg::Checkpoint stored = pg::load_checkpoint(test_data() / "checkpoint-format-2/checkpoint.safetensors");
   REQUIRE(stored.history.size() == 1030);
   CHECK(stored.history[0].loss == doctest::Approx(std::pow(pg::Rng(0).normal(), 2)));
   CHECK(stored.weights.size() == 2);
+
+  const TemporaryFolder folder;
+  fs::copy(test_data() / "checkpoint-format-2", folder / "stored");
+  const auto last_loss = [&](const char* name, ExistingRun existing) {
+    pg::LayerNorm model(1);
+    pg::SGD sgd(model);
+    const auto loss = [&](Index, pg::Rng& rng) { return pg::sum(pg::square(model.offset - rng.normal())); };
+    const pg::TrainOptions options{.out = folder / name, .existing = existing, .steps = 1035, .show_progress = false};
+    return pg::train(model, sgd, loss, options).back().loss;
+  };
+  CHECK(last_loss("stored", ExistingRun::resume) == doctest::Approx(last_loss("new", ExistingRun::refuse)));
 }
 
 TEST_CASE("what the loss function froze is frozen again on resuming") {
