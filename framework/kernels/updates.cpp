@@ -9,11 +9,18 @@
 namespace pairgrad::kernels {
 namespace {
 
+// Large blocks start on huge pages, so one position in several of them competes for the same part of the cache.
+// Starting each a few lines further in, by its `place` among them, saves a fifth of Adam's step.
+Array staggered_like(const Array& x, Index place) {
+  const Index skipped = x.size() < (1 << 21) ? 0 : 272 * place;
+  return reshape(slice(empty({skipped + x.size()}, x.dtype), 0, skipped, x.size()), x.shape);
+}
+
 // Returns the values of `x` densely, and leaves in `x` the memory for its next ones: the same, if that is writable.
-Array renew(Array& x) {
+Array renew(Array& x, Index place = 0) {
   const bool in_place = is_writable(x);
   Array old = contiguous(x);
-  if (!in_place) x = empty(x.shape, x.dtype);
+  if (!in_place) x = staggered_like(x, place);
   return old;
 }
 
@@ -35,8 +42,8 @@ double sum_of_squares(const Array& x) {
 double descend(const Descent& step, const Array& gradient, const std::array<Array*, 3>& state) {
   const Array dense = contiguous(gradient);
   std::array<Array, 3> old, next;
-  for (std::size_t i = 0; i < state.size() && state[i]; ++i) {
-    old[i] = renew(*state[i]);
+  for (Index i = 0; i < std::ssize(state) && state[i]; ++i) {
+    old[i] = renew(*state[i], i);
     next[i] = *state[i];
   }
   const Index piece = rows_per_task(gradient.size(), 1);

@@ -173,7 +173,7 @@ TEST_CASE("a step works in place, with the same bits as when it may not") {
 }
 
 TEST_CASE("a step never changes a tensor that is still held") {
-  const pg::Parameter w(pg::ones({1024, 1024}));
+  const pg::Parameter w(pg::ones({2048, 1024}));  // Large enough to be deferred, and for staggered moments
   pg::SGD sgd({w}, {.learning_rate = 1, .momentum = 1});
   pg::Gradients gradients;
   gradients.set(w, pg::ones(w.shape()));
@@ -190,7 +190,8 @@ TEST_CASE("a step never changes a tensor that is still held") {
   REQUIRE((w * 2).is_deferred());
   CHECK(survives([&] { return w * 2; }));
 
-  const double before = w.value().at({0, 0});
+  const double before = 1 - 8 * 9 / 2.0;  // After eight steps, at velocities of 1 to 8
+  CHECK(same_bits(w, pg::full(w.shape(), before)));
   pg::Tape tape;
   const Tensor loss = pg::compute(pg::sum(pg::square(w)));
   sgd.step(gradients);
