@@ -61,7 +61,8 @@ struct PairPredictor {
   // The logit that i pairs with j, [B, N, N].
   pg::Tensor operator()(const pg::Tensor& bases, const pg::Tensor& mask) const {
     const pg::Tensor positions = pg::arange(bases.shape()[-1]);
-    const pg::Tensor outer_sum = pg::unsqueeze(left(bases), -2) + pg::unsqueeze(right(bases), -3);
+    const pg::Tensor outer_sum =
+        pg::rearrange(left(bases), "b i c -> b i 1 c") + pg::rearrange(right(bases), "b j c -> b 1 j c");
     const pg::Tensor pair = outer_sum + offset(pg::unsqueeze(positions, -1) - positions + longest);
     const pg::Tensor half = pg::squeeze(head(norm(stack(pair, mask))), -1);
     return half + pg::transpose(half);

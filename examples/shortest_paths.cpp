@@ -74,7 +74,7 @@ std::pair<Tensor, Tensor> graphs(Index count, Index n, pg::Rng& rng) {
 int main() {
   pg::Rng rng(0);
   Model model(rng);
-  constexpr Index steps = 500;
+  constexpr Index steps = 2000;
   pg::Adam adam(model, {.learning_rate = 5e-3, .max_gradient_norm = 1, .schedule = pg::warmup_cosine(20, steps)});
   for (Index step = 0; step < steps; ++step) {
     const auto [lengths, paths] = graphs(8, 6 + rng.below(5), rng);

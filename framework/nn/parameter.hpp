@@ -16,6 +16,10 @@ class Parameter : public Trainable {
   /// The current value, which the open tape tracks unless the parameter is frozen.
   Tensor value() const;
   operator Tensor() const { return value(); }
+  template <class Position>
+  const Tensor operator[](const Position& position) const {  // NOLINT(readability-const-return-type): as Tensor's
+    return value()[position];
+  }
   /// Replaces the value with one of the same shape and type.
   void assign(const Tensor& value) const;
 

@@ -34,6 +34,30 @@ TEST_CASE("a norm and its gradient are right wherever the norm is in range") {
   CHECK(pg::norm(pg::tensor({1.0, infinity})).item() == infinity);
 }
 
+TEST_CASE("a remainder is exact and has the sign of its divisor, however large the quotient") {
+  pg::Rng rng(0);
+  for (const DType dtype : float_types) {
+    for (const double size : {1.0, 1e5, 1e20}) {
+      const Tensor a = size * pg::randn({500}, rng, dtype), b = pg::randn({500}, rng, dtype);
+      std::vector<double> want = a.to_vector();
+      std::ranges::transform(want, b.to_vector(), want.begin(),
+                             [](double x, double y) { return std::fmod(x, y) + (std::fmod(x, y) * y < 0 ? y : 0); });
+      CHECK(same_bits(a % b, pg::cast(pg::tensor(want), dtype)));
+    }
+  }
+  const Tensor whole = pg::tensor({Index{-7}, Index{7}, std::numeric_limits<Index>::min()});
+  CHECK(same_bits(whole % pg::tensor({3, -3, -1}), pg::tensor({2, -2, 0})));
+  CHECK_ERROR(whole % 0, "divided by 0");
+}
+
+TEST_CASE("allclose takes an infinity as close only to itself, and a NaN only if asked") {
+  const Tensor odd = pg::tensor({infinity, not_a_number});
+  CHECK(pg::allclose(odd[0], infinity));
+  CHECK(!pg::allclose(1, odd[0]));
+  CHECK(!pg::allclose(odd, odd));
+  CHECK(pg::allclose(odd, odd, 0, 0, true));
+}
+
 TEST_CASE("the gradient of atan2 is right very near the origin and very far from it") {
   for (const double unit : {1e-20, 1e20}) {
     const Tensor point = pg::tensor({3 * unit, 4 * unit});

@@ -53,7 +53,7 @@ TEST_CASE("tiles run on as many threads as were set") {
       for (int wait = 0; tile.rank() == 3 && arrived() < count && wait < 10'000; ++wait)
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
     };
-    pg::compute(inspected(pg::ones({128, 128, 32}), wait_for_all, ignore));
+    pg::compute(inspected(pg::ones({256, 256, 32}), wait_for_all, ignore));
     CHECK(std::ssize(seen) == count);
   }
   CHECK_ERROR(pg::set_threads(0), "from 1 to 1024");

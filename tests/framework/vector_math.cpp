@@ -12,8 +12,8 @@ Tensor wide_range(DType dtype) {
 }
 
 // In units of the type's rounding, relative to the exact value or to `floor`.
-double worst_error(const Tensor& found, const Tensor& a, const Tensor& b, double (*exact)(double, double),
-                   double floor) {
+double worst_error(const Tensor& found, const Tensor& a, const Tensor& b,
+                   const std::function<double(double, double)>& exact, double floor) {
   const std::vector<double> got = found.to_vector(), x = a.to_vector(), y = b.to_vector();
   const bool is_narrow = found.dtype() == DType::float32;
   double worst = 0;
@@ -42,6 +42,16 @@ TEST_CASE("the vector functions are within a few roundings of the standard libra
               pg::floor(x), x, x, [](double v, double) { return std::floor(v); }, 1) == 0);
     CHECK(worst_error(
               pg::atan2(x, turned), x, turned, [](double a, double b) { return std::atan2(a, b); }, 1e-37) < 4);
+    const auto error_of_unary = [&](Tensor (*f)(const Tensor&), const Tensor& at, double (*exact)(double)) {
+      return worst_error(
+          f(at), at, at, [=](double v, double) { return exact(v); }, 1e-37);
+    };
+    for (const Tensor& at : {x, pg::abs(x), pg::sin(x), 4 * pg::sin(x)}) {
+      CHECK(error_of_unary(pg::log1p, at, std::log1p) < 4);
+      CHECK(error_of_unary(pg::erf, at, std::erf) < 4);
+      CHECK(error_of_unary(pg::acos, at, std::acos) < 4);
+      CHECK(error_of_unary(pg::rsqrt, at, [](double v) { return 1 / std::sqrt(v); }) < 4);
+    }
     const Tensor finite = pg::slice(x, 0, 0, -3);
     CHECK(worst_error(
               pg::gelu(finite), finite, finite, [](double v, double) { return v * std::erfc(-v / std::sqrt(2)) / 2; },

@@ -155,3 +155,12 @@ TEST_CASE("an error deep in a model gives the lines that led to it") {
   CHECK_ERROR(pg::linear(x, x), fmt::format("{}:{}", __FILE__, __LINE__));
   CHECK(!mentions(error_of([&] { x.item(); }), "called at"));
 }
+
+TEST_CASE("RMSNorm scales each channel of a row whose mean square is 1") {
+  const pg::RMSNorm norm(2);
+  norm.scale.assign(pg::tensor({1.0, 10.0}));
+  CHECK(norm.scale[-1].item() == 10);
+  CHECK(deviation(norm(pg::tensor({{1.0, 7.0}, {0.0, 0.0}})), pg::tensor({{0.2, 14.0}, {0.0, 0.0}})) < 1e-6);
+  CHECK(pg::gradcheck(norm, pg::tensor({1.0, -2.0})));
+  CHECK(pg::named_parameters(pg::RMSNorm(2, {.scale = false})).empty());
+}

@@ -144,6 +144,8 @@ template <class T>
 
 template <class T>
 [[gnu::noinline]] Vec<T> error_function(Vec<T> x) {
+  if constexpr (sizeof(T) == 8)
+    return lane_by_lane([](T value) { return std::erf(value); }, x);  // xsimd's loses 5 bits.
   // It is 1 to every digit from 6 on, where xsimd's would compute slow denormal numbers.
   return choose(x == x, xsimd::erf(xsimd::clip(x, Vec<T>(-6), Vec<T>(6))), x);  // NOLINT(misc-redundant-expression)
 }
