@@ -17,17 +17,18 @@ TriangleAttentionOptions attending(const PairBlockOptions& block, Node node) {
 }  // namespace
 
 Tensor PairBlock::operator()(const Input& input, const Tensor& mask, Rng* rng) const {
-  Tensor pair = with_tame_padding(input, checked_pair_mask("PairBlock", input, outgoing.options.channels, mask));
+  const Tensor present = checked_pair_mask("PairBlock", input, outgoing.options.channels, mask);
+  Tensor pair = with_tame_padding(input, present);
   const auto multiply = [&] {
-    pair += row_dropout(outgoing(pair, mask), rng);
-    pair += row_dropout(incoming(pair, mask), rng);
+    pair += row_dropout(outgoing(pair, present), rng);
+    pair += row_dropout(incoming(pair, present), rng);
   };
   if (!attention_first) multiply();
-  pair += row_dropout(starting(pair, mask), rng);
-  pair += column_dropout(ending(pair, mask), rng);
+  pair += row_dropout(starting(pair, present), rng);
+  pair += column_dropout(ending(pair, present), rng);
   if (attention_first) multiply();
-  if (!mask_transition || !mask.defined()) return pair + transition(pair);
-  return pair + unsqueeze(cast(mask, DType::boolean), -1) * transition(pair);
+  if (!mask_transition || !present.defined()) return pair + transition(pair);
+  return pair + unsqueeze(present, -1) * transition(pair);
 }
 
 PairBlock::PairBlock(const PairBlockOptions& options, Rng& rng)

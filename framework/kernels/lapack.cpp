@@ -31,6 +31,30 @@ void share_out_matrices(const Array& x, const std::function<void(Index, Index)>&
   });
 }
 
+// Gaussian elimination with row swaps, on columns in memory, for matrices so small that calling LAPACK takes longer
+// than the arithmetic. It leaves the solution in `b`, and returns false if `a` is singular.
+template <class T>
+bool eliminate(T* a, T* b, int n, int k) {
+  const auto column = [&](int j) { return j < n ? a + j * n : b + (j - n) * n; };
+  for (int i = 0; i < n; ++i) {
+    T* pivots = column(i);
+    const auto best =
+        std::max_element(pivots + i, pivots + n, [](T x, T y) { return std::abs(x) < std::abs(y); }) - pivots;
+    if (pivots[best] == 0) return false;
+    for (int j = i; j < n + k; ++j) std::swap(column(j)[i], column(j)[best]);
+    for (int j = i + 1; j < n + k; ++j) {
+      const T factor = column(j)[i] /= pivots[i];
+      for (int row = i + 1; row < n; ++row) column(j)[row] -= factor * pivots[row];
+    }
+  }
+  for (int j = n; j < n + k; ++j) {
+    for (int i = n - 1; i > 0; --i) {
+      for (int row = 0; row < i; ++row) column(j)[row] -= column(j)[i] * column(i)[row];
+    }
+  }
+  return true;
+}
+
 // `decompose` gives a tuple of xtensor arrays with the given shapes.
 template <std::size_t Count, class Decompose>
 std::array<Array, Count> for_each_matrix(const Array& x, const std::array<Shape, Count>& shapes, Decompose decompose) {
@@ -81,9 +105,12 @@ Array solve(std::string_view operation, const Array& a, const Array& b) {
     with_float_type(a.dtype, [&]<class T>() {
       for (Index i = first; i < end; ++i) {
         T* matrix = factors.data<T>() + i * n * n;
-        require(cxxlapack::getrf<int>(n, n, matrix, n, pivots.data()) == 0, "{}: matrix {} of {} is singular",
-                operation, i, a.shape);
-        cxxlapack::getrs<int>('N', n, k, matrix, n, pivots.data(), columns.data<T>() + i * n * k, n);
+        T* solution = columns.data<T>() + i * n * k;
+        const bool is_solved = n <= 6
+                                   ? eliminate(matrix, solution, n, k)
+                                   : cxxlapack::getrf<int>(n, n, matrix, n, pivots.data()) == 0 &&
+                                         cxxlapack::getrs<int>('N', n, k, matrix, n, pivots.data(), solution, n) == 0;
+        require(is_solved, "{}: matrix {} of {} is singular", operation, i, a.shape);
       }
     });
   });

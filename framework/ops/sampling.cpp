@@ -12,7 +12,10 @@ Tensor randperm(Count count, Rng& rng) {
   const kernels::Array result = kernels::empty({count}, DType::int64);
   auto* order = result.data<Index>();
   std::iota(order, order + count, 0);
-  for (Index i = count - 1; i > 0; --i) std::swap(order[i], order[rng.below(i + 1)]);
+  std::vector<std::uint64_t> words(count);
+  rng.fill(words);
+  // A remainder of 64 bits favours the low positions by less than count / 2^64.
+  for (Index i = count - 1; i > 0; --i) std::swap(order[i], order[words[i] % (i + 1)]);
   return result;
 }
 

@@ -20,8 +20,6 @@ constexpr double ample_uses = 192;
 // Beyond these, a tile's results would crowd the cache, and the region's inputs the memory.
 constexpr std::size_t most_members = 96;
 constexpr std::size_t most_waiting_inputs = 8;
-// A region of no more operations than this has little work in a tile to hide the cost of making it.
-constexpr int short_region = 4;
 // With this, a forward pass does at most four times the work that was asked for.
 constexpr int most_repeats = 3;
 
@@ -240,7 +238,8 @@ Tiles tiles_for(const Graph& graph, const Candidate& candidate, const Shape& cel
       if (tiles.divide(member.inputs[i])) largest = std::max(largest, vertex.deferred().inputs[i].size());
     }
   }
-  const Index most = results < short_region ? 2 * elements_per_tile : elements_per_tile;
+  // A short region has the room for larger tiles, and too little work to hide the cost of many.
+  const Index most = results <= 3 ? 2 * elements_per_tile : elements_per_tile;
   const Index wanted = std::clamp<Index>(largest / fewest_tiles(), elements_per_tile / 4, most);
   tiles.widen(static_cast<double>(wanted * cells.elements()) / static_cast<double>(largest), nowhere);
 
@@ -264,19 +263,16 @@ Tiles tiles_for(const Graph& graph, const Candidate& candidate, const Shape& cel
 }
 
 // The bytes that are never held whole, less a charge for the inputs that must be stored for it, or whose gradients
-// several tiles must add up. Nothing for a lone operation, whose own kernel is faster than tiles of it, nor for a few
-// that spare only what the cache would hold.
-std::optional<double> gain_of(const Graph& graph, const Candidate& candidate, int root, const Tiling& tiling) {
+// several tiles must add up. Nothing for a lone operation, whose own kernel is faster than tiles of it.
+std::optional<double> gain_of(const Graph& graph, const Candidate& candidate, int root) {
   const double in_tiles = std::min(0.99, threads() / static_cast<double>(candidate.tiles.count()));
   double gain = 0;
-  double spared = 0;
-  int others = 0;
+  bool lone = true;
   for (const auto& [number, member] : candidate.members) {
     const Vertex& vertex = graph[number];
     if (number != root && !vertex.step().is_view()) {
       gain += vertex.bytes() * (1 - in_tiles);
-      spared += vertex.stored ? 0 : vertex.bytes();
-      ++others;
+      lone = false;
     }
     for (std::size_t i = 0; i < member.inputs.size(); ++i) {
       const Tensor& x = vertex.deferred().inputs[i];
@@ -286,8 +282,7 @@ std::optional<double> gain_of(const Graph& graph, const Candidate& candidate, in
     }
   }
   for (const auto& [number, reason] : candidate.left_out) gain -= graph[number].stored ? 0 : graph[number].bytes() / 2;
-  const bool is_futile = others == 0 || (tiling.rows == 0 && others < short_region && spared < planned_from_bytes);
-  return is_futile ? std::nullopt : std::optional(gain);
+  return lone ? std::nullopt : std::optional(gain);
 }
 
 // The labels that could be cut, with their sizes, in the order in which they lie in the operation's largest tensor.
@@ -339,7 +334,7 @@ Candidate best_candidate(const Graph& graph, int root, const Tiling& tiling) {
     std::optional<Candidate> candidate = Growth(graph, root, cells).grow(cut);
     if (!candidate) continue;
     candidate->tiles = tiles_for(graph, *candidate, cells, tiling);
-    if (const std::optional<double> gain = gain_of(graph, *candidate, root, tiling); gain > most) {
+    if (const std::optional<double> gain = gain_of(graph, *candidate, root); gain > most) {
       most = gain;
       best = *std::move(candidate);
       const auto is_final = [](const auto& entry) { return entry.second == full || entry.second == shared; };

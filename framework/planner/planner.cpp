@@ -50,7 +50,9 @@ bool is_worth_a_region(const Operation& operation, std::span<const Tensor> input
 void measure_path(Deferred& deferred) {
   const Operation& operation = deferred.step->operation;
   deferred.path_length = 0;
-  deferred.waiting_bytes = operation.tiling.is_view ? 0 : bytes_of(operation.shape, operation.dtype);
+  // Run whole, each large operation also makes the threads meet, so even four modest ones are worth a plan.
+  const Index bytes = operation.tiling.is_view ? 0 : bytes_of(operation.shape, operation.dtype);
+  deferred.waiting_bytes = bytes < large_from_bytes ? bytes : std::max(bytes, planned_from_bytes / 4);
   for (const Tensor& x : deferred.inputs) {
     if (!x.is_deferred()) continue;
     deferred.path_length = std::max(deferred.path_length, deferred_of(x).path_length + 1);

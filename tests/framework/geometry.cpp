@@ -79,3 +79,16 @@ TEST_CASE("soft labels may rule classes out, and what is masked may hold anythin
   CHECK(loss(logits).item() == doctest::Approx(std::log(2)));
   CHECK(deviation(gradient_of(loss, logits), pg::zeros({2, 3})) < 1e-7);
 }
+
+TEST_CASE("solve and inverse swap rows, for tiny matrices and for those that go to LAPACK") {
+  pg::Rng rng(0);
+  for (const Index n : {2, 6, 7, 40}) {
+    const Tensor identity = pg::eye(n, DType::float64);
+    const Tensor a = pg::randn({5, n, n}, rng, DType::float64) * (1 - identity),
+                 b = pg::randn({5, n, 3}, rng, DType::float64);
+    CHECK(deviation(pg::matmul(a, pg::solve(a, b)), b) < 1e-10);
+    CHECK(deviation(pg::matmul(a, pg::inverse(a)), pg::broadcast_to(identity, a.shape())) < 1e-10);
+    CHECK(pg::solve(a, pg::slice(b, -1, 0, 0)).shape() == Shape{5, n, 0});
+    CHECK_ERROR(pg::inverse(pg::stack({identity, identity * (pg::arange(n) > 0)})), "matrix 1 of");
+  }
+}
