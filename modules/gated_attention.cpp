@@ -17,7 +17,9 @@ Tensor GatedAttention::operator()(const Input& query, const Tensor& memory, cons
   const bool attends_to_itself = source.is(query);
   source = with_tame_padding(source, checked_key_mask(name, options.key_mask, keys, DType::boolean));
   if (options.mask.defined() && options.mask.rank() == keys.rank() + 2) {
-    source = with_tame_padding(source, any(options.mask, {-3, -2}));  // The keys that no query sees
+    // Keys that no query sees are padding too. `attention` reports a mask that does not fit.
+    const Tensor seen = any(options.mask, {-3, -2});
+    if (broadcasts_to(seen.shape(), keys)) source = with_tame_padding(source, seen);
   }
   const Tensor x = attends_to_itself ? source : Tensor(query);
 

@@ -20,6 +20,9 @@ std::pair<Tensor, Tensor> PairformerBlock::operator()(Tensor single, const Input
   const Tensor pair = pair_block(input, pair_mask, rng);
   if (!single.defined()) return {single, pair};
   if (pair_mask.defined() && !mask.defined()) mask = any(pair_mask, -2);
+  require(single.rank() > 0 && single.shape().before(-1) == input.shape().before(-2),
+          "{}: the single {} and the pair {} must be [..., N, {}] and [..., N, N, {}]", name, single.shape(),
+          input.shape(), single_attention->options.channels, input.shape()[-1]);
   single = with_tame_padding(single, mask);
   single += (*single_attention)(single, pair, mask);
   const Tensor update = (*single_transition)(single);

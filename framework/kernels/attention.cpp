@@ -30,6 +30,18 @@ void attend_evenly(const Head<T>& head) {
   fill<T>(head.d_key, nullptr);
 }
 
+// A query whose bias is minus infinity for every key that is not masked attends to all keys, the padding too. One such
+// key tells whether that can be so.
+template <class T>
+bool may_be_blinded(const Head<T>& head) {
+  Index key = 0;
+  while (head.mask.data[key] == 0) ++key;
+  bool found = false;
+  for (Index i = 0; head.bias.data && i < head.bias.rows; ++i)
+    found |= head.bias.row(i)[key] == -std::numeric_limits<T>::infinity();
+  return found;
+}
+
 // Masked keys at the end, as padding is, take no work.
 template <class T>
 void attend_unpadded(Head<T> head, T* scratch) {
@@ -38,7 +50,7 @@ void attend_unpadded(Head<T> head, T* scratch) {
   const bool is_same_for_all = head.mask.data && head.mask.row_stride == 0 && head.horizon == 0;
   while (is_same_for_all && keys > 0 && head.mask.data[keys - 1] == 0) --keys;
   if (keys == 0 && !head.dropout.data && !head.d_d_out.data) return attend_evenly(head);
-  keys = keys == 0 ? all : keys;
+  if (keys == 0 || (keys < all && may_be_blinded(head))) keys = all;
   for (const Matrix<T>& gradient : {head.d_key, head.d_value}) fill<T>(gradient.some_rows(keys, all - keys), nullptr);
   for (Matrix<T>* x : {&head.key, &head.value, &head.d_key, &head.d_value, &head.of_key, &head.of_value})
     x->rows = keys;

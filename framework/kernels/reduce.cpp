@@ -90,15 +90,20 @@ Array sum_of_squares(const Array& x, const Axes& axes) {
   Array totals = cast(sum(map(Formula::square, x), axes), DType::float64);
   if (x.dtype == DType::float64 || x.size() == 0) return totals;
   // float32 is several times as fast, so only the totals that overflowed it, or lost terms to underflow, are redone.
+  const auto is_safe = [](double total) { return total > 1e-25 && total < 1e38; };
+  const std::span total(totals.data<double>(), totals.size());
+  const Index doubtful = totals.size() - std::count_if(total.begin(), total.end(), is_safe);
+  if (doubtful == 0) return totals;
+  if (doubtful > totals.size() / 64)
+    return sum_of_squares(cast(x, DType::float64), axes);  // As the zeros of padding are
   Axes order;
   for (int axis = 0; axis < x.rank(); ++axis) {
     if (std::find(axes.begin(), axes.end(), axis) == axes.end()) order.push_back(axis);
   }
   const Array rows = permute(x, order + axes);
   const Index count = x.size() / totals.size();
-  double* total = totals.data<double>();
   for (Index i = 0, size = totals.size(); i < size; ++i) {
-    if (total[i] > 1e-25 && total[i] < 1e38) continue;
+    if (is_safe(total[i])) continue;
     Array row{rows.memory, rows.shape.from(order.rank()), rows.strides.from(order.rank()), x.dtype};
     row.memory = {x.memory, x.memory.get() + offset_of(rows, order.rank(), i) * sizeof(float)};
     const Array values = contiguous(row);

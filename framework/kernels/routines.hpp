@@ -43,6 +43,7 @@ enum class Formula {
   rsqrt_gradient,
   sqrt,
   sqrt_gradient,
+  length_gradient,
   tanh,
   tanh_gradient,
   tanh_second,

@@ -184,8 +184,8 @@ Tensor relu(const Tensor& x) {
                    .reads = reads::result});
 }
 
-Tensor leaky_relu(const Tensor& input, double negative_slope) {
-  const Tensor x = detail::as_float(input);
+Tensor leaky_relu(const Tensor& x, double negative_slope) {
+  if (!is_float(x.dtype())) return leaky_relu(detail::as_float(x), negative_slope);
   const Array slope = kernels::scalar(negative_slope, x.dtype());
   const auto rule = [=](T g, const Call& call, InputGradients& inputs) {
     inputs.add(0, where(call.inputs[0] > 0, g, g * negative_slope));

@@ -3,8 +3,35 @@
 #include <cmath>
 
 #include "../ops.hpp"
+#include "definition.hpp"
 
 namespace pairgrad {
+namespace {
+
+// The root of a float64 sum of squares. At 0, where a root has an infinite slope, the gradient is 0.
+Tensor length_from(const Tensor& squares, DType dtype) {
+  using kernels::Formula;
+  const auto forward = [dtype](Call& call) { return kernels::cast(kernels::map(Formula::sqrt, call[0]), dtype); };
+  const auto rule = [](const Tensor& g, const Call& call, InputGradients& inputs) {
+    const Tensor y = cast(call.result, DType::float64);
+    inputs.add(0, where(y, g / (2 * where(y, y, 1)), 0));
+  };
+  const auto fused = [](const kernels::Array& g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, kernels::map_over(Formula::length_gradient, kernels::cast(g, DType::float64),
+                                    kernels::cast(call.result, DType::float64)));
+  };
+  return dispatch({.name = "norm",
+                   .shape = squares.shape(),
+                   .dtype = dtype,
+                   .forward = forward,
+                   .rule = rule,
+                   .fused = fused,
+                   .reads = reads::result,
+                   .tiling = {element_wise}},
+                  {squares});
+}
+
+}  // namespace
 
 Tensor cross(const Tensor& a, const Tensor& b, Axis axis) {
   const Shape shape = broadcast_shapes("cross", a.shape(), b.shape());
@@ -22,22 +49,21 @@ Tensor norm(const Tensor& x, double p, const Over& over, Flag keep_axes) {
   const Tensor values = detail::as_float(x);
   if (p == 1 || x.size() == 0) return sum(abs(values), over, keep_axes);
   if (std::isinf(p)) return max(abs(values), over, keep_axes);
-  // A root curves infinitely at 0, and so does a power below 2, so zeros go round them.
-  const auto power = [](const Tensor& v, double e) {
-    return where(v, e == 0.5 ? sqrt(where(v, v, 1)) : pow(where(v, v, 1), e), 0);
-  };
-  if (p == 2 && values.dtype() == DType::float32) {
-    return cast(power(detail::sum_of_squares(values, over, keep_axes), 0.5), DType::float32);
-  }
-  // In units of the largest value, no power overflows, and those that underflow do not count.
+  if (p == 2 && values.dtype() == DType::float32)
+    return length_from(detail::sum_of_squares(values, over, keep_axes), DType::float32);
+  // If the powers of the largest value would leave the range, it serves as the unit. Those that still underflow do not
+  // count.
+  const double limit = std::exp2((values.dtype() == DType::float32 ? 60 : 400) / p);
   const Tensor largest = max(abs(detail::constant(values)), over, true);
-  const Tensor unit = where(largest * 0 == 0 && largest > 0, largest, 1);
+  const Tensor unit = where((largest > limit || largest < 1 / limit) && largest * 0 == 0 && largest > 0, largest, 1);
   const Tensor shares = values / unit;
+  // A root curves infinitely at 0, and so does a power below 2, so zeros go round them.
+  const auto power = [](const Tensor& v, double e) { return where(v, pow(where(v, v, 1), e), 0); };
   const Tensor total = sum(p < 2    ? power(abs(shares), p)
                            : p == 2 ? square(shares)
                                     : pow(abs(shares), p),
                            over, keep_axes);
-  return reshape(unit, total.shape()) * power(total, 1 / p);
+  return reshape(unit, total.shape()) * (p == 2 ? length_from(total, total.dtype()) : power(total, 1 / p));
 }
 
 Tensor cdist(const Tensor& a, const Tensor& b, double p) {

@@ -79,20 +79,28 @@ void svd_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
   const Tensor turn_u = within_u - transpose(within_u);
   const Tensor turn_v = within_v - transpose(within_v);
   const Tensor within = abs(within_u) + abs(within_v);
-  // Collinear or coplanar points leave singular values that are 0 but for rounding.
-  const Tensor is_null = s <= rounding_of(s) * slice(s, -1, 0, 1);
-  const Tensor inner = over_gaps(turn_u + turn_v, within, s, d_s) + over(turn_u - turn_v, as_row(s) + as_column(s),
-                                                                         as_row(is_null) && as_column(is_null),
-                                                                         is_noise(turn_u - turn_v, within));
+  // Collinear or coplanar points leave singular values that are 0 but for rounding. A loss that ignores such a value
+  // and its vectors has a turn of mere noise there. Any other turn is divided by the value, if LAPACK has resolved it.
+  const Tensor largest = as_row(slice(s, -1, 0, 1));
+  const auto over_values = [&](const Tensor& turn, const Tensor& values, const Tensor& ignores, const Tensor& whole) {
+    const Tensor is_zero = !any(whole, {-2, -1}, true) || (ignores && is_noise(turn, whole));
+    const Tensor least = largest * where(is_zero, 2 * rounding_of(turn), where(ignores, 0x1p-48, 0));
+    return over(turn, values, values <= least, is_zero);
+  };
+  const Tensor ignores = as_row(d_s) == 0;
+  const Tensor inner = over_gaps(turn_u + turn_v, within, s, d_s) +
+                       over_values(turn_u - turn_v, where(identity_for(s), largest, as_row(s) + as_column(s)),
+                                   ignores && transpose(ignores), within);
   Tensor total = matmul(matmul(u, inner / 2) + u * as_row(d_s), vh);
   // The vectors of a matrix that is not square can also leave the space that they span.
   const auto leaving = [&, values = as_row(s)](const Tensor& vectors, const Tensor& gradient, const Tensor& inside) {
-    const Tensor outside = gradient - matmul(vectors, inside);
-    return over(outside, values, as_row(is_null), is_noise(outside, gradient));
+    return over_values(gradient - matmul(vectors, inside), values, ignores, gradient);
   };
-  if (u.shape()[-2] > s.shape()[-1]) total += matmul(leaving(u, d_u, within_u), vh);
-  if (vh.shape()[-1] > s.shape()[-1]) total += matmul(u, transpose(leaving(transpose(vh), transpose(d_vh), within_v)));
-  inputs.add(0, first_order_if((are_equal(s) && !identity_for(s)) || as_row(is_null), total, g, call, inputs));
+  const bool is_tall = u.shape()[-2] > s.shape()[-1], is_wide = vh.shape()[-1] > s.shape()[-1];
+  if (is_tall) total += matmul(leaving(u, d_u, within_u), vh);
+  if (is_wide) total += matmul(u, transpose(leaving(transpose(vh), transpose(d_vh), within_v)));
+  const Tensor is_null = as_row(s) <= largest * (is_tall || is_wide ? 2 * rounding_of(s) : 0);
+  inputs.add(0, first_order_if((are_equal(s) && !identity_for(s)) || is_null, total, g, call, inputs));
 }
 
 void eigh_rule(const Tensor& g, const Call& call, InputGradients& inputs) {

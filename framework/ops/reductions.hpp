@@ -10,7 +10,7 @@ namespace pairgrad {
 struct Over {
   Over() = default;
   template <std::convertible_to<int> Number>
-  Over(Number axis) : axes(Axes{Axis(axis)}) {}
+  Over(Number axis) : axes(Axes{Count(axis)}) {}
   Over(std::initializer_list<Index> list) : axes(list) {}
   Over(const Axes& list) : axes(list) {}
 

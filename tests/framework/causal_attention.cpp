@@ -28,10 +28,10 @@ void check_against_formula(const Tensor& x, Index queries, const pg::AttentionOp
 TEST_CASE("causal and banded attention equal their formulas, also for queries that see no key") {
   pg::Rng rng(0);
   const Threads two(2);
-  for (const auto& [heads, queries, keys] :
-       std::vector<std::array<Index, 3>>{{2, 70, 70}, {1, 301, 310}, {2, 1, 90}, {2, 33, 64}}) {
+  for (const Shape& shape : std::vector<Shape>{{2, 70, 70}, {1, 301, 310}, {2, 1, 90}, {2, 33, 64}}) {
+    const Index heads = shape[0], queries = shape[1], keys = shape[2];
     for (const Index tile_rows : {0, 23}) {
-      CAPTURE(queries);
+      CAPTURE(shape);
       const pg::TilingScope scope({.rows = tile_rows});
       const DType dtype = float_types[queries % 2];
       const Tensor x = pg::randn({3, heads, keys, 4}, rng, dtype);
@@ -46,4 +46,11 @@ TEST_CASE("causal and banded attention equal their formulas, also for queries th
       check_against_formula(x, queries, {.mask = band}, band);
     }
   }
+}
+
+TEST_CASE("a query that its bias blinds attends to all keys, however the padding is masked") {
+  const Tensor x = pg::ones({3, 1}), values = pg::tensor({{1.0}, {2.0}, {99.0}}), kept = pg::tensor({1, 1, 0});
+  const Tensor bias = pg::tensor({{-infinity}, {0.0}, {0.0}}), want = pg::tensor({{34.0}, {1.5}, {1.5}});
+  CHECK(deviation(pg::attention(x, x, values, {.bias = bias, .key_mask = kept}), want) < 1e-6);
+  CHECK(deviation(pg::attention(x, x, values, {.bias = bias, .mask = kept * pg::ones({3, 3})}), want) < 1e-6);
 }

@@ -10,7 +10,7 @@ double error_in(const Tensor& got, const pg::Literal& want) {
 
 // The squared distance from `x` to `target` after the best superposition.
 Tensor superposed_error(const Tensor& x, const Tensor& target) {
-  const Tensor a = x - pg::mean(x, 0), b = target - pg::mean(target, 0);
+  const Tensor a = x - pg::mean(x, 0), b = pg::cast(target - pg::mean(target, 0), x.dtype());
   const auto [u, s, vh] = pg::svd(pg::matmul(pg::transpose(a), b));
   const Tensor handedness = pg::stop_gradient(pg::det(pg::matmul(u, vh)));
   return pg::sum(pg::square(pg::matmul(a, pg::matmul(u * pg::where(pg::arange(3) == 2, handedness, 1), vh)) - b));
@@ -94,7 +94,8 @@ TEST_CASE("a loss on the arbitrary vectors of a singular value of 0 gets no fini
   pg::Rng rng(0);
   for (const Index rows : {3, 5}) {
     const Index rank = rows == 3 ? 1 : 2;
-    const Tensor x = pg::matmul(pg::randn({rows, rank}, rng), pg::randn({rank, 3}, rng)),
+    const DType dtype = DType::float64;  // Rounding to float32 would leave a small value that is real.
+    const Tensor x = pg::matmul(pg::randn({rows, rank}, rng, dtype), pg::randn({rank, 3}, rng, dtype)),
                  weights = pg::randn({rows, 3}, rng);
     const auto nearest = [&](const Tensor& v) {
       const auto [u, s, vh] = pg::svd(v);
@@ -102,4 +103,43 @@ TEST_CASE("a loss on the arbitrary vectors of a singular value of 0 gets no fini
     };
     CHECK(!all_finite(gradient_of(nearest, x)));
   }
+}
+
+TEST_CASE("a singular value that is tiny but real keeps its terms of the gradient") {
+  pg::Rng rng(0);
+  const auto rebuilt = [](const Tensor& x) {
+    const auto [u, s, vh] = pg::svd(x);
+    return pg::matmul(u * s, vh);
+  };
+  const auto nearest = [](const Tensor& x) {
+    const auto [u, s, vh] = pg::svd(x);
+    return pg::matmul(u, vh);
+  };
+  const Tensor thin = pg::matmul(pg::randn({6, 3}, rng), pg::randn({3, 4}, rng));
+  const Tensor tiny = pg::tensor({{1.0, 0.0}, {0.0, 1e-6}, {0.0, 0.0}});
+  for (const Tensor& x : {thin, pg::transpose(thin), tiny})
+    CHECK(deviation(gradient_of(rebuilt, x), pg::ones_like(x)) < 1e-4);
+  CHECK(error_in(gradient_of(nearest, tiny)[2], {1.0, 1e6}) < 1e-5);
+}
+
+TEST_CASE("superposing three points, which lie in a plane, has a second derivative") {
+  pg::Rng rng(0);
+  const Tensor target = pg::randn({3, 3}, rng, DType::float64);
+  CHECK(pg::gradcheck(
+      {.order = 2}, [&](const Tensor& x) { return superposed_error(x, target); }, pg::randn({3, 3}, rng)));
+}
+
+TEST_CASE("a length that is a whole number is exact, also among many zeros and tiny vectors") {
+  for (const DType dtype : float_types) {
+    CHECK(pg::norm(pg::tensor({2, 10, 11}, dtype)).item() == 15);
+    for (const Index zeros : {0, 99}) {
+      const Tensor rows =
+          pg::concatenate({pg::tensor({{0x3p-100, 0x4p-100}}, dtype), pg::zeros({zeros, 2}), pg::ones({99, 2})});
+      CHECK(pg::norm(rows, 2, 1).at({0}) == 0x5p-100);
+    }
+  }
+}
+
+TEST_CASE("roll takes a shift beyond 32 bits") {
+  CHECK(same_bits(pg::roll(pg::arange(3), Index{1} << 32, 0), pg::tensor({2, 0, 1})));
 }

@@ -61,3 +61,10 @@ TEST_CASE("a NaN, an infinity or a huge value in the padding changes nothing tha
                   return pg::concatenate({single[kept], pair[pairs]});
                 });
 }
+
+TEST_CASE("clearing the padding hides no wrong shape") {
+  pg::Rng rng(0);
+  const pg::PairformerBlock block({.channels = 8, .single_channels = 8, .single_heads = 2}, rng);
+  CHECK_ERROR(block(pg::ones({1, 8}), pg::ones({5, 5, 8}), pg::ones({5})), "the single [1, 8]");
+  CHECK_ERROR(pg::GatedAttention({8}, rng)(pg::ones({5, 8}), {.mask = pg::ones({1, 5, 4})}), "attention: the mask");
+}

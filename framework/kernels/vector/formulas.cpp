@@ -168,6 +168,7 @@ void apply_to_floats(Formula formula, const Block& block) {
     case Formula::rsqrt_gradient: return is([](V g, V y) { return V(-0.5) * g * y * y * y; });
     case Formula::sqrt: return is([](V x) { return square_root(x); });
     case Formula::sqrt_gradient: return is([](V g, V y) { return g / (y + y); });
+    case Formula::length_gradient: return is([](V g, V y) { return zero_where(y == V(0), g / (y + y)); });
     case Formula::tanh: return is([](V x) { return hyperbolic_tangent(x); });
     case Formula::tanh_gradient: return is([](V g, V y) { return g * (V(1) - y * y); });
     case Formula::tanh_second: return is([](V h, V g, V y) { return V(-2) * h * g * y; });
