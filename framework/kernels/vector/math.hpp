@@ -161,7 +161,8 @@ template <class V>
     // While the quotient is exact to within one, a fused product leaves the exact remainder, or that less `b`.
     const V quotient = xsimd::trunc(a / b);
     const bool is_exact = xsimd::all(xsimd::abs(quotient) < V(0x1p22) && b * V(0) == V(0));
-    if (is_exact) rest = xsimd::fnma(quotient, b, a);
+    // xsimd's own fma may round twice.
+    if (is_exact) rest = lane_by_lane([](auto q, auto y, auto x) { return std::fma(-q, y, x); }, quotient, b, a);
     if (!is_exact)
 #endif
       rest = lane_by_lane([](auto x, auto y) { return std::fmod(x, y); }, a, b);
