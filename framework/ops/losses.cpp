@@ -131,7 +131,7 @@ Tensor weighted_logs(const Tensor& probabilities, const Tensor& logs) {
 // p (p - 1) is positive just outside [0, 1]. A NaN passes, and makes the loss one.
 bool are_probabilities(const Tensor& values) {
   const Tensor p = detail::as_float(detail::constant(values));
-  return p.size() == 0 || !(max(p * (p - 1)).item() > 0);
+  return any(p * (p - 1) > 0).item() == 0;
 }
 
 Tensor soft_cross_entropy(const Tensor& logits, const Tensor& probabilities, const Tensor& mask) {

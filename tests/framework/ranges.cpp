@@ -143,3 +143,9 @@ TEST_CASE("a length that is a whole number is exact, also among many zeros and t
 TEST_CASE("roll takes a shift beyond 32 bits") {
   CHECK(same_bits(pg::roll(pg::arange(3), Index{1} << 32, 0), pg::tensor({2, 0, 1})));
 }
+
+TEST_CASE("a NaN among the targets hides none that is out of range") {
+  const Tensor targets = pg::tensor({not_a_number, 1.5});
+  CHECK_ERROR(pg::binary_cross_entropy(pg::ones({2}), targets), "outside [0, 1]");
+  CHECK_ERROR(pg::cross_entropy(pg::ones({2}), targets), "outside [0, 1]");
+}
