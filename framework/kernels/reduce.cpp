@@ -6,6 +6,7 @@
 
 #include "../runtime/threads.hpp"
 #include "map.hpp"
+#include "updates.hpp"
 
 namespace pairgrad::kernels {
 namespace {
@@ -101,14 +102,11 @@ Array sum_of_squares(const Array& x, const Axes& axes) {
     if (std::find(axes.begin(), axes.end(), axis) == axes.end()) order.push_back(axis);
   }
   const Array rows = permute(x, order + axes);
-  const Index count = x.size() / totals.size();
   for (Index i = 0, size = totals.size(); i < size; ++i) {
     if (is_safe(total[i])) continue;
     Array row{rows.memory, rows.shape.from(order.rank()), rows.strides.from(order.rank()), x.dtype};
     row.memory = {x.memory, x.memory.get() + offset_of(rows, order.rank(), i) * sizeof(float)};
-    const Array values = contiguous(row);
-    total[i] = std::accumulate(values.data<float>(), values.data<float>() + count, 0.0,
-                               [](double sum, double value) { return sum + value * value; });
+    total[i] = sum_of_squares(row);
   }
   return totals;
 }

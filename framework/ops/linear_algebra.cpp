@@ -40,17 +40,18 @@ Tensor over(const Tensor& turn, const Tensor& gap, const Tensor& is_closed, cons
   return cleaned / where(is_closed, where(is_zero, 1, std::numeric_limits<double>::quiet_NaN()), gap);
 }
 
-// Whether a part of a gradient is only the rounding of the `whole`.
-Tensor is_noise(const Tensor& part, const Tensor& whole) {
-  return abs(part) <= rounding_of(part) * max(abs(whole), {-2, -1}, true);
+// Whether a turn counts as 0: the `whole` gradient of the vectors is 0, or the loss `ignores` their values and the turn
+// is only the rounding of that gradient.
+Tensor is_no_turn(const Tensor& turn, const Tensor& whole, const Tensor& ignores) {
+  const Tensor scale = max(abs(whole), {-2, -1}, true);
+  return scale == 0 || (ignores && abs(turn) <= rounding_of(turn) * scale);
 }
 
 // turn[i, j] / (values[j] - values[i]), for the gradient `within` the basis of the vectors. At equal values the limit
 // is 0 if the loss ignores the vectors, or ignores those values, as the nearest rotation does.
 Tensor over_gaps(const Tensor& turn, const Tensor& within, const Tensor& values, const Tensor& of_values) {
   const Tensor ignores_values = as_row(of_values) == 0 && as_column(of_values) == 0;
-  const Tensor is_zero =
-      identity_for(values) || !any(within, {-2, -1}, true) || (ignores_values && is_noise(turn, within));
+  const Tensor is_zero = identity_for(values) || is_no_turn(turn, within, ignores_values);
   return over(turn, as_row(values) - as_column(values), are_equal(values), is_zero);
 }
 
@@ -83,7 +84,7 @@ void svd_rule(const Tensor& g, const Call& call, InputGradients& inputs) {
   // and its vectors has a turn of mere noise there. Any other turn is divided by the value, if LAPACK has resolved it.
   const Tensor largest = as_row(slice(s, -1, 0, 1));
   const auto over_values = [&](const Tensor& turn, const Tensor& values, const Tensor& ignores, const Tensor& whole) {
-    const Tensor is_zero = !any(whole, {-2, -1}, true) || (ignores && is_noise(turn, whole));
+    const Tensor is_zero = is_no_turn(turn, whole, ignores);
     const Tensor least = largest * where(is_zero, 2 * rounding_of(turn), where(ignores, 0x1p-48, 0));
     return over(turn, values, values <= least, is_zero);
   };
