@@ -1,7 +1,8 @@
-// pairgrad._core: runs a module forward and backward on tensors that come and go by DLPack.
+// pairgrad._core: runs a formula forward and backward on tensors that come and go by DLPack.
 #include <dlfcn.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
@@ -14,8 +15,10 @@
 #include "../framework/ops.hpp"
 #include "../framework/runtime/memory.hpp"
 #include "../framework/runtime/threads.hpp"
+#include "../framework/transforms/derivatives.hpp"
 #include "../version.hpp"
 #include "modules.hpp"
+#include "operations.hpp"
 
 namespace nb = nanobind;
 
@@ -26,14 +29,18 @@ using kernels::Array;
 using Foreign = nb::ndarray<nb::ro, nb::device::cpu>;
 using Exported = nb::ndarray<nb::pytorch>;
 
+// PyTorch's types, in the order of DType.
+const std::array foreign_types{nb::dtype<bool>(), nb::dtype<std::int64_t>(), nb::dtype<float>(), nb::dtype<double>()};
+
 // Kernels write over memory that has one owner, so whoever borrows keeps the array for as long as it is in use.
 Array borrowed(const Foreign& x) {
-  require(x.dtype() == nb::dtype<float>() || x.dtype() == nb::dtype<double>(), "a tensor is not float32 or float64");
-  const DType dtype = x.dtype() == nb::dtype<float>() ? DType::float32 : DType::float64;
+  const auto* type = std::find(foreign_types.begin(), foreign_types.end(), x.dtype());
+  require(type != foreign_types.end(), "a tensor is not bool, int64, float32 or float64");
+  const auto dtype = static_cast<DType>(type - foreign_types.begin());
   const Shape shape(x.shape_ptr(), x.shape_ptr() + x.ndim());
   if (shape.elements() == 0) return kernels::empty(shape, dtype);
   auto* first = static_cast<std::byte*>(const_cast<void*>(x.data()));
-  return {{first, [](std::byte* /*unused*/) {}}, shape, {x.stride_ptr(), x.stride_ptr() + x.ndim()}, dtype};
+  return {{first, [owner = x](std::byte* /*unused*/) {}}, shape, {x.stride_ptr(), x.stride_ptr() + x.ndim()}, dtype};
 }
 
 // Row-major memory that nothing else sees, since PyTorch may write to it.
@@ -45,24 +52,31 @@ Array owned(Tensor x) {
   return copy;
 }
 
-std::vector<Exported> exported(const std::vector<Array>& arrays) {
-  std::vector<Exported> tensors;
-  for (const Array& x : arrays) {
+// An undefined array becomes None.
+std::vector<std::optional<Exported>> exported(const std::vector<Array>& arrays) {
+  std::vector<std::optional<Exported>> tensors(arrays.size());
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    const Array& x = arrays[i];
+    if (!x.defined()) continue;
     const nb::capsule owner(new Array(x), [](void* held) noexcept { delete static_cast<Array*>(held); });
     const std::vector<std::size_t> shape(x.shape.begin(), x.shape.end());
-    tensors.emplace_back(x.memory.get(), shape.size(), shape.data(), owner, nullptr,
-                         x.dtype == DType::float32 ? nb::dtype<float>() : nb::dtype<double>());
+    tensors[i].emplace(x.memory.get(), shape.size(), shape.data(), owner, nullptr,
+                       foreign_types.at(static_cast<std::size_t>(x.dtype)));
   }
   return tensors;
 }
 
-// Every OpenMP runtime has GCC's entry point. It is looked up among the libraries that `library` has loaded.
+// Every OpenMP runtime has GCC's entry point. It is looked up as the loader did it for `library`: first in the global
+// scope, where a preloaded runtime is, and then among the libraries that `library` has loaded.
 void use_openmp_of(const std::string& library) {
-  static void* const handle = dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  const auto find = [&](const char* name) {
+    void* const global = dlsym(RTLD_DEFAULT, name);
+    return global ? global : dlsym(dlopen(library.c_str(), RTLD_LAZY | RTLD_NOLOAD), name);
+  };
   using Work = const std::function<void(int)>;
   static const auto parallel =
-      reinterpret_cast<void (*)(void (*)(Work*), Work*, unsigned, unsigned)>(dlsym(handle, "GOMP_parallel"));
-  static const auto number = reinterpret_cast<int (*)()>(dlsym(handle, "omp_get_thread_num"));
+      reinterpret_cast<void (*)(void (*)(Work*), Work*, unsigned, unsigned)>(find("GOMP_parallel"));
+  static const auto number = reinterpret_cast<int (*)()>(find("omp_get_thread_num"));
   if (!parallel || !number) return;
   kernels::work_on([](Work& work) { parallel([](Work* each) { (*each)(number()); }, &work, threads(), 0); });
 }
@@ -70,55 +84,42 @@ void use_openmp_of(const std::string& library) {
 // One forward pass, and what its backward pass needs. Its tape is current only while it runs, so many can be open.
 class Pass {
  public:
-  // `given` is the inputs that are `present`, and then the weights.
-  std::vector<Exported> forward(const Formula& formula, std::vector<Foreign> given, const std::vector<bool>& present,
-                                const std::vector<bool>& wanted, std::optional<std::uint64_t> seed) {
-    given_ = std::move(given);
-    for (const Foreign& x : given_) borrowed_.push_back(borrowed(x));
+  auto forward(const detail::ListFunction& formula, const std::vector<Foreign>& given,
+               const std::vector<bool>& wanted) {
+    for (const Foreign& x : given) borrowed_.push_back(borrowed(x));
     std::vector<Array> results;
     {
       const nb::gil_scoped_release unlocked;
-      for (Tensor& x : run(formula, present, wanted, seed)) results.push_back(owned(std::move(x)));
+      for (Tensor& x : run(formula, wanted)) results.push_back(owned(std::move(x)));
     }
     return exported(results);
   }
 
-  // The gradients of what was wanted.
-  std::vector<Exported> backward(const std::vector<Foreign>& cotangents) {
+  // The gradients of what was wanted. None stands for zeros, in both directions.
+  auto backward(const std::vector<std::optional<Foreign>>& cotangents) {
     std::vector<Array> results;
-    for (const Foreign& x : cotangents) cotangents_.push_back(borrowed(x));
+    for (const std::optional<Foreign>& x : cotangents) cotangents_.push_back(x ? borrowed(*x) : Array{});
     {
       const nb::gil_scoped_release unlocked;
       Tensors found;
       {
         const Gradients gradients = tape_.value().backward(root_);
-        for (const Tensor& x : watched_) found.push_back(gradients[x]);
-        for (const Parameter& parameter : trained_) found.push_back(gradients[parameter]);
+        for (const Tensor& x : watched_) found.push_back(gradients.contains(x) ? gradients[x] : Tensor{});
       }
-      for (Tensor& x : found) results.push_back(owned(std::move(x)));
+      for (Tensor& x : found) results.push_back(x.defined() ? owned(std::move(x)) : Array{});
     }
     return exported(results);
   }
 
  private:
-  Tensors run(const Formula& formula, const std::vector<bool>& present, const std::vector<bool>& wanted,
-              std::optional<std::uint64_t> seed) {
+  Tensors run(const detail::ListFunction& formula, const std::vector<bool>& wanted) {
     const Override own_tape(context().recording, nullptr);
     if (std::count(wanted.begin(), wanted.end(), true) > 0) tape_.emplace();
-    std::size_t next = 0;
-    Tensors inputs;
-    for (const bool is_present : present) {
-      inputs.push_back(is_present ? Tensor(borrowed_.at(next)) : Tensor{});
-      if (is_present && wanted.at(next++)) watched_.push_back(tape_->watch(inputs.back()));
+    Tensors inputs(borrowed_.begin(), borrowed_.end());
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (wanted.at(i)) watched_.push_back(tape_->watch(inputs[i]));
     }
-    std::vector<Parameter> parameters;
-    for (; next < borrowed_.size(); ++next) {
-      parameters.emplace_back(borrowed_[next]).set_frozen(!wanted.at(next));
-      if (wanted[next]) trained_.push_back(parameters.back());
-    }
-    Rng rng(seed.value_or(0));
-    Tensors outputs = formula.run(parameters, inputs, seed ? &rng : nullptr);
-    std::erase_if(outputs, [](const Tensor& x) { return !x.defined(); });
+    Tensors outputs = formula(inputs);
     for (Tensor& x : outputs) x = x.is_deferred() ? contiguous(x) : x;
     compute(outputs);
     if (!tape_) return outputs;
@@ -128,18 +129,29 @@ class Pass {
     root_ = zeros({});
     roots.push_back(tape_->watch(root_));
     record_many("outputs", {&root_, 1}, roots, [this](std::span<Tensor> /*grads*/, InputGradients& to) {
-      for (std::size_t i = 0; i < cotangents_.size(); ++i) to.add(i, cotangents_[i]);
+      for (std::size_t i = 0; i < cotangents_.size(); ++i) {
+        if (cotangents_[i].defined()) to.add(i, cotangents_[i]);
+      }
     });
     return outputs;
   }
 
-  std::vector<Foreign> given_;
   std::vector<Array> borrowed_, cotangents_;
   std::optional<Tape> tape_;
   Tensors watched_;
-  std::vector<Parameter> trained_;
   Tensor root_;
 };
+
+// An input may be absent, and so may an output, which is then left out.
+Tensors call_module(const Formula& formula, const Tensors& weights, const std::vector<std::optional<Tensor>>& given,
+                    std::optional<std::uint64_t> seed) {
+  Tensors inputs;
+  for (const std::optional<Tensor>& x : given) inputs.push_back(x.value_or(Tensor{}));
+  Rng rng(seed.value_or(0));
+  Tensors outputs = formula.run(weights, inputs, seed ? &rng : nullptr);
+  std::erase_if(outputs, [](const Tensor& x) { return !x.defined(); });
+  return outputs;
+}
 
 }  // namespace
 }  // namespace pairgrad::python
@@ -148,19 +160,29 @@ NB_MODULE(_core, m) {
   using namespace pairgrad;
   using namespace pairgrad::python;
   nb::set_leak_warnings(false);  // PyTorch's graphs may outlive the interpreter.
-  nb::register_exception_translator([](const std::exception_ptr& thrown, void* /*payload*/) {
-    try {
-      std::rethrow_exception(thrown);
-    } catch (const Error& error) {  // Without the places in the C++ source
-      const std::string message = error.what();
-      PyErr_SetString(PyExc_RuntimeError, message.substr(0, message.find(" (called at ")).c_str());
-    }
-  });
+  m.attr("Error") = nb::steal(PyErr_NewException("pairgrad.Error", PyExc_RuntimeError, nullptr));
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Error& error) {  // Without the places in the C++ source
+          const std::string message = error.what();
+          PyErr_SetString(static_cast<PyObject*>(type), message.substr(0, message.find(" (called at ")).c_str());
+        }
+      },
+      m.attr("Error").ptr());
   m.attr("version") = version;
   m.def("set_threads", set_threads);
   m.def("use_openmp_of", use_openmp_of);
   m.def("instruction_set", instruction_set);
   m.def("release_cached_memory", release_cached_memory);
+  bind_operations(m);
+  m.def(
+      "vjp",
+      [](const detail::ListFunction& f, const Tensors& x, const Tensors& cotangents) {
+        return detail::vjp(f, x, cotangents).second;
+      },
+      Unlocked());
 
   nb::class_<Formula>(m, "Formula")
       .def("__init__",
@@ -168,15 +190,13 @@ NB_MODULE(_core, m) {
              Rng rng(seed);
              new (self) Formula(formula_of(kind, std::move(options), rng));
            })
+      .def("__call__", call_module, nb::arg(), nb::arg(), nb::arg().none(), Unlocked())
       .def_ro("settings", &Formula::settings)
       .def("take_weights", [](Formula& self) {
-        std::vector<std::pair<std::string, Exported>> weights;
+        std::vector<std::pair<std::string, std::optional<Exported>>> weights;
         for (auto& [path, x] : std::exchange(self.initial_weights, {}))
           weights.emplace_back(path, exported({owned(std::move(x))})[0]);
         return weights;
       });
-  nb::class_<Pass>(m, "Pass")
-      .def(nb::init<>())
-      .def("forward", &Pass::forward, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
-      .def("backward", &Pass::backward);
+  nb::class_<Pass>(m, "Pass").def(nb::init<>()).def("forward", &Pass::forward).def("backward", &Pass::backward);
 }

@@ -19,7 +19,8 @@ include(cmake/library.cmake)
 target_sources(pairgrad PRIVATE python/without_blas.cpp)
 target_link_libraries(pairgrad PUBLIC fmt::fmt-header-only PRIVATE xtensor Threads::Threads)
 
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS python/binding.cpp python/modules.cpp)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS python/binding.cpp python/modules.cpp
+                    python/operations.cpp)
 target_link_libraries(_core PRIVATE pairgrad ${CMAKE_DL_LIBS})
 pairgrad_warn(_core)
 install(TARGETS _core LIBRARY DESTINATION pairgrad)

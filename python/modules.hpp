@@ -14,8 +14,8 @@ using Options = std::map<std::string, std::variant<bool, Index, double, std::str
 struct Formula {
   std::vector<std::pair<std::string, Tensor>> initial_weights;
   std::map<std::string, std::string> settings;
-  /// The parameters are in the order of `initial_weights`.
-  std::function<Tensors(const std::vector<Parameter>&, const Tensors& inputs, Rng*)> run;
+  /// The weights are in the order of `initial_weights`.
+  std::function<Tensors(const Tensors& weights, const Tensors& inputs, Rng*)> run;
 };
 
 /// The module of this name. Its options are named as in C++, and an enumerator is given as text.

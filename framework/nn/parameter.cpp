@@ -12,6 +12,13 @@ Parameter::Parameter(const Tensor& initial)
   state_->changed = 0;
 }
 
+Parameter Parameter::standing_for(const Tensor& tensor) {
+  Parameter parameter(tensor.array());
+  parameter.state_->value = tensor;
+  parameter.state_->stands_in = true;
+  return parameter;
+}
+
 Tensor Parameter::value() const {
   if (!defined()) return {};
   const Context& scopes = context();
@@ -23,7 +30,7 @@ Tensor Parameter::value() const {
   lock.unlock();
   Observer::tell(&ModelObserver::reading, *this, value);
   if (frozen()) return value.array();
-  return value.origin().leaf == identity() ? value : Tensor(value.array(), state_->origin);
+  return state_->stands_in || value.origin().leaf == identity() ? value : Tensor(value.array(), state_->origin);
 }
 
 void Parameter::assign(const Tensor& value) const {
@@ -33,6 +40,7 @@ void Parameter::assign(const Tensor& value) const {
 }
 
 void Parameter::modify(const std::function<void(kernels::Array&)>& change) const {
+  require(!state().stands_in, "a parameter that stands for a tensor cannot be changed");
   const std::lock_guard lock(state().mutex);
   // A tensor that holds the old value keeps it. That makes two handles on the memory, so no kernel writes over it.
   Tensor next(std::make_shared<Value>(state_->value.array_if_defined()));

@@ -13,6 +13,10 @@ class Parameter : public Trainable {
   /// `initial` is a float tensor.
   explicit Parameter(const Tensor& initial);
 
+  /// Puts a tensor in a parameter's place: `value()` is that very tensor, so gradients of any order reach it, and not
+  /// the parameter. This makes a module a function of its weights.
+  static Parameter standing_for(const Tensor& tensor);
+
   /// The current value, which the open tape tracks unless the parameter is frozen.
   Tensor value() const;
   operator Tensor() const { return value(); }
@@ -44,6 +48,7 @@ class Parameter : public Trainable {
     std::atomic<bool> frozen = false;
     std::mutex mutex{};
     Tensor value{};
+    bool stands_in = false;
   };
 
   State& state() const {

@@ -1,5 +1,6 @@
 """pairgrad's modules as PyTorch layers, and `accelerate`, which puts them into a model that you have."""
 
+from .backend import Report, report
 from .layers import (
     GatedAttention,
     PairBlock,
@@ -19,8 +20,10 @@ __all__ = [
     "PairStack",
     "PairformerBlock",
     "PairformerStack",
+    "Report",
     "Transition",
     "TriangleAttention",
     "TriangleMultiplication",
     "accelerate",
+    "report",
 ]

@@ -1,15 +1,15 @@
 """A C++ module as a PyTorch operator with a gradient."""
 
-import itertools
 import json
-import weakref
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import _core
+from . import passes
 
 Option = bool | int | float | str
 _SHARED = "str spec, Tensor[] given, bool[] present, bool[] wanted, Tensor? seed"
@@ -92,51 +92,31 @@ def run(
     given = [x.to(torch.float64 if is_double else torch.float32) for x in given]
     wanted = [x.requires_grad and torch.is_grad_enabled() for x in given]
     present = [x is not None for x in [*inputs, *masks]]
-    seed = torch.randint(2**62, ()) if dropout else None
+    seed = torch.randint(2**62, (), device="cpu") if dropout else None
     outputs = torch.ops.pairgrad.forward(spec, given, present, wanted, seed)[:-1]
     return [y.to(x.dtype) for x, y in zip(values, outputs)]
 
 
-class _Ticket(bytearray):
-    """The memory of a saved tensor, which holds a number and keeps the pass of that number alive.
+def _formula(spec: str, present: list[bool], seed: Tensor | None) -> passes.Formula:
+    """It takes the inputs that are present, and then the weights."""
 
-    PyTorch thus frees a pass exactly when it would free a layer's activations, as under `torch.utils.checkpoint`.
-    """
+    def formula(given: list[_core.Tensor]) -> list[_core.Tensor]:
+        rest = iter(given)
+        inputs = [next(rest) if is_present else None for is_present in present]
+        return blueprint(spec).formula(list(rest), inputs, None if seed is None else int(seed))
 
-    recorded: _core.Pass | None = None
-    addresses: list[int]
-
-
-_tickets: weakref.WeakValueDictionary[int, _Ticket] = weakref.WeakValueDictionary()
-_numbers = itertools.count()
-
-
-def _start(spec: str, given: list[Tensor], present: list[bool], wanted: list[bool], seed: Tensor | None) -> Any:
-    _core.set_threads(torch.get_num_threads())
-    recorded = _core.Pass()
-    tensors = [x.detach() for x in given]
-    return recorded, recorded.forward(
-        blueprint(spec).formula, tensors, present, wanted, seed if seed is None else int(seed)
-    )
+    return formula
 
 
 def _forward(spec: str, given: list[Tensor], present: list[bool], wanted: list[bool], seed: Tensor | None) -> Any:
-    recorded, outputs = _start(spec, given, present, wanted, seed)
-    number = next(_numbers)
-    ticket = _tickets[number] = _Ticket(8)
-    ticket.recorded, ticket.addresses = recorded, [x.data_ptr() for x in given]
-    return [*outputs, torch.frombuffer(ticket, dtype=torch.int64).fill_(number)]
+    outputs, ticket = passes.forward(_formula(spec, present, seed), given, wanted)
+    return [*outputs, ticket]
 
 
 def _backward(spec: str, given: list[Tensor], *rest: Any) -> list[Tensor]:
-    present, wanted, seed, number, cotangents = rest
-    ticket = _tickets.pop(int(number), _Ticket())
-    recorded, ticket.recorded = ticket.recorded, None
-    # A pass is spent by its first backward, and is of no use if its inputs have moved.
-    if recorded is None or ticket.addresses != [x.data_ptr() for x in given]:
-        recorded = _start(spec, given, present, wanted, seed)[0]
-    _core.set_threads(torch.get_num_threads())
-    return recorded.backward([x.detach() for x in cotangents])
+    present, wanted, seed, ticket, cotangents = rest
+    found = passes.backward(_formula(spec, present, seed), given, wanted, ticket, cotangents)
+    return [x.new_zeros(x.shape) if grad is None else grad for x, grad in zip(compress(given, wanted), found)]
 
 
 def _forward_shapes(spec: str, given: list[Tensor], present: list[bool], *_: Any) -> list[Tensor]:
@@ -149,28 +129,28 @@ def _forward_shapes(spec: str, given: list[Tensor], present: list[bool], *_: Any
 
 
 def _backward_shapes(spec: str, given: list[Tensor], present: list[bool], wanted: list[bool], *_: Any) -> list[Tensor]:
-    return [x.new_empty(x.shape) for x, is_wanted in zip(given, wanted) if is_wanted]
+    return [x.new_empty(x.shape) for x in compress(given, wanted)]
 
 
 def _save(ctx: Any, inputs: Any, output: list[Tensor]) -> None:
-    ctx.spec, given, ctx.present, ctx.wanted, seed = inputs
+    ctx.spec, given, ctx.present, _, seed = inputs
+    ctx.wanted = [x.requires_grad for x in given]  # An exported program's own list is from when it was traced.
     ctx.save_for_backward(seed, output[-1], *given)
 
 
 def _gradients(ctx: Any, cotangents: list[Tensor]) -> Any:
     seed, ticket, *given = ctx.saved_tensors
-    found = iter(torch.ops.pairgrad.backward(ctx.spec, given, ctx.present, ctx.wanted, seed, ticket, cotangents[:-1]))
+    if torch.is_grad_enabled():
+        formula = _formula(ctx.spec, ctx.present, seed)
+        found = iter(passes.differentiable_backward(formula, None, given, ctx.wanted, cotangents[:-1]))
+    else:
+        dense = [x.to_dense() for x in cotangents[:-1]]
+        found = iter(torch.ops.pairgrad.backward(ctx.spec, given, ctx.present, ctx.wanted, seed, ticket, dense))
     return None, [next(found) if is_wanted else None for is_wanted in ctx.wanted], None, None, None
 
 
-def _refuse_second_derivative(*_: Any) -> None:
-    raise RuntimeError("pairgrad's layers have no second derivative; use the original layers for a gradient penalty")
-
-
-_core.use_openmp_of(torch._C.__file__)
 torch.library.impl("pairgrad::forward", "cpu", _forward)
 torch.library.impl("pairgrad::backward", "cpu", _backward)
 torch.library.register_fake("pairgrad::forward", _forward_shapes)
 torch.library.register_fake("pairgrad::backward", _backward_shapes)
 torch.library.register_autograd("pairgrad::forward", _gradients, setup_context=_save)
-torch.library.register_autograd("pairgrad::backward", _refuse_second_derivative)

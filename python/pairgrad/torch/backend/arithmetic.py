@@ -1,0 +1,209 @@
+"""Translations of the functions that work element by element, and of those that make constants."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .table import OUT_OF_PLACE, Layout, Value, require, scalar, takes, typed
+from .terms import DTYPES, Term, op
+
+
+def _unary(names: str, function: Callable[[Term], Term]) -> None:
+    @takes(names)
+    def translation(out: Layout, input: Term) -> Term:
+        require(out.dtype != torch.bool)
+        return function(typed(input, out.dtype))
+
+
+def _binary(names: str, function: Callable[[Any, Any], Term]) -> None:
+    @takes(names)
+    def translation(out: Layout, input: Value, other: Value) -> Term:
+        require(out.dtype != torch.bool)
+        return function(typed(input, out.dtype), typed(other, out.dtype))
+
+
+def _comparison(name: str) -> None:
+    @takes(f"{name} __{name}__")
+    def translation(out: Layout, input: Term, other: Value) -> Term:
+        tensors = (
+            Layout(x.shape, x.shape, x.dtype, False).empty("meta") if isinstance(x, Term) else x for x in (input, other)
+        )
+        dtype = torch.result_type(*tensors)  # type: ignore[call-overload]
+        return getattr(op, name)(typed(input, dtype), typed(other, dtype))  # type: ignore[no-any-return]
+
+
+for _name in "abs acos cos erf exp floor log log1p neg rsqrt sigmoid sign sin sqrt square tanh relu".split():
+    _unary(_name, getattr(op, _name))
+_unary("F.relu", op.relu)
+_unary("F.silu", op.silu)
+_unary("reciprocal", lambda x: op.div(1, x))
+_binary("mul multiply", op.mul)
+_binary("div divide true_divide", op.div)
+_binary("remainder __mod__", op.remainder)
+_binary("maximum", op.maximum)
+_binary("minimum", op.minimum)
+_binary("atan2", op.atan2)
+_binary("rsub __rsub__", lambda x, other: op.sub(other, x))
+_binary("__rdiv__", lambda x, other: op.div(other, x))
+_binary("__rpow__", lambda x, other: op.pow(other, x))
+for _name in "eq ne lt le gt ge".split():
+    _comparison(_name)
+
+
+@takes("add")
+def add(out: Layout, input: Value, other: Value, *, alpha: float = 1) -> Term:
+    require(out.dtype != torch.bool)
+    other = typed(other, out.dtype) if alpha == 1 else op.mul(scalar(other, out.dtype), typed(alpha, out.dtype))
+    return op.add(typed(input, out.dtype), other)
+
+
+@takes("sub subtract")
+def sub(out: Layout, input: Value, other: Value, *, alpha: float = 1) -> Term:
+    require(out.dtype != torch.bool)
+    if alpha != 1:
+        return add(out, input, other, alpha=-alpha)
+    return op.sub(typed(input, out.dtype), typed(other, out.dtype))
+
+
+@takes("pow __pow__")
+def power(out: Layout, input: Value, exponent: Value) -> Term:
+    require(out.dtype.is_floating_point)
+    if isinstance(exponent, float) and abs(exponent) == 0.5:
+        return (op.sqrt if exponent > 0 else op.rsqrt)(typed(input, out.dtype))
+    return op.pow(typed(input, out.dtype), typed(exponent, out.dtype))
+
+
+OUT_OF_PLACE[Tensor.__ipow__] = Tensor.pow
+
+
+@takes("F.gelu")
+def gelu(out: Layout, input: Term, approximate: str = "none") -> Term:
+    if approximate == "none":
+        return op.gelu(input)
+    # (1 + tanh(u)) / 2 is sigmoid(2 u).
+    factor = op.add(op.mul(op.square(input), 0.044715 * math.sqrt(8 / math.pi)), math.sqrt(8 / math.pi))
+    return op.mul(input, op.sigmoid(op.mul(input, factor)))
+
+
+@takes("F.leaky_relu")
+def leaky_relu(out: Layout, input: Term, negative_slope: float = 0.01) -> Term:
+    return op.leaky_relu(input, negative_slope)
+
+
+@takes("F.softplus")
+def softplus(out: Layout, input: Term, beta: float = 1, threshold: float = 20) -> Term:
+    require(beta == 1)
+    return op.where(op.gt(input, threshold), input, op.softplus(input))
+
+
+@takes("isnan")
+def isnan(out: Layout, input: Term) -> Term:
+    return op.isnan(input)
+
+
+@takes("logical_not bitwise_not __invert__")
+def logical_not(out: Layout, input: Term) -> Term:
+    require(out.dtype == torch.bool)
+    return op.logical_not(input)
+
+
+@takes("logical_and bitwise_and __and__")
+def logical_and(out: Layout, input: Term, other: Value) -> Term:
+    require(out.dtype == torch.bool)
+    return op.logical_and(input, scalar(other, out.dtype))
+
+
+@takes("logical_or bitwise_or __or__")
+def logical_or(out: Layout, input: Term, other: Value) -> Term:
+    require(out.dtype == torch.bool)
+    return op.logical_or(input, scalar(other, out.dtype))
+
+
+@takes("where")
+def where(out: Layout, condition: Term, input: Value, other: Value) -> Term:
+    require(condition.dtype == torch.bool)
+    if isinstance(other, Term):
+        return op.where(condition, typed(input, out.dtype), typed(other, out.dtype))
+    return op.where(condition, scalar(input, out.dtype), typed(other, out.dtype))
+
+
+@takes("Tensor.where")
+def where_method(out: Layout, input: Term, condition: Term, other: Value) -> Term:
+    return where(out, condition, input, other)
+
+
+@takes("masked_fill")
+def masked_fill(out: Layout, input: Term, mask: Term, value: Value) -> Term:
+    return where(out, mask, value, input)
+
+
+@takes("clamp clip")
+def clamp(out: Layout, input: Term, min: Value | None = None, max: Value | None = None) -> Term:
+    require(out.dtype != torch.bool and not isinstance(min, Term) and not isinstance(max, Term))
+    return op.clamp(*(x if x is None else typed(x, out.dtype) for x in (input, min, max)))
+
+
+@takes("clamp_min")
+def clamp_min(out: Layout, input: Term, min: Value) -> Term:
+    return clamp(out, input, min)
+
+
+@takes("clamp_max")
+def clamp_max(out: Layout, input: Term, max: Value) -> Term:
+    return clamp(out, input, None, max)
+
+
+@takes("to type_as float double long bool clone contiguous Tensor.cpu")
+def convert(out: Layout, input: Term, *_: Any, **__: Any) -> Term:
+    return typed(input, out.dtype)
+
+
+@takes("detach")
+def detach(out: Layout, input: Term) -> Term:
+    return op.stop_gradient(input)
+
+
+@takes("F.dropout")
+def dropout(out: Layout, input: Term, p: float = 0.5, training: bool = True) -> Term:
+    require(p == 0 or not training)  # The recording has PyTorch draw the noise of any other.
+    return input
+
+
+def _filled(out: Layout, value: Value) -> Term:
+    require(not isinstance(value, Term))
+    return op.broadcast_to(scalar(value, out.dtype), out.shape)
+
+
+@takes("zeros zeros_like new_zeros")
+def zeros(out: Layout, *_: Any, **__: Any) -> Term:
+    return _filled(out, 0)
+
+
+@takes("ones ones_like new_ones")
+def ones(out: Layout, *_: Any, **__: Any) -> Term:
+    return _filled(out, 1)
+
+
+@takes("full full_like")
+def full(out: Layout, like: Any, fill_value: Value, **_: Any) -> Term:
+    return _filled(out, fill_value)
+
+
+@takes("new_full")
+def new_full(out: Layout, like: Term, size: Any, fill_value: Value, **_: Any) -> Term:
+    return _filled(out, fill_value)
+
+
+@takes("arange")
+def arange(out: Layout, *bounds: Any, dtype: Any = None, device: Any = None) -> Term:
+    require(all(type(x) is int for x in bounds))
+    counted = range(*bounds)
+    return op.cast(op.arange(counted.start, counted.stop, counted.step), DTYPES[out.dtype])
+
+
+@takes("eye")
+def eye(out: Layout, *_: int, dtype: Any = None, device: Any = None) -> Term:
+    return op.triu(op.tril(_filled(out, 1), 0), 0)
