@@ -23,6 +23,7 @@ _STORAGES = {
     "HalfStorage": torch.float16,
     "BFloat16Storage": torch.bfloat16,
 }
+_META = "_rebuild_meta_tensor_no_storage"
 _ELEMENT_BYTES = dict(ComplexDouble=16, ComplexFloat=8, Double=8, Long=8, Float=4, Int=4, Half=2, BFloat16=2, Short=2)
 
 
@@ -68,7 +69,7 @@ def _leaves(value: Any, name: str = "", within: tuple[int, ...] = ()) -> Iterato
         value = value.arguments[0]
     if type(value).__name__ == "_rebuild_from_type_v2":  # A tensor with attributes
         value = value.arguments[0](*value.arguments[2])
-    if type(value).__name__ in ("_rebuild_tensor_v2", "_rebuild_tensor_v3"):
+    if type(value).__name__ in ("_rebuild_tensor_v2", "_rebuild_tensor_v3", _META):
         yield name, value
     elif isinstance(value, dict | list | tuple) and id(value) not in within:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
@@ -83,8 +84,11 @@ def _tensors_of(pickled: Any, bytes_of: Callable[[str], bytes]) -> Tensors:
         return torch.frombuffer(bytearray(bytes_of(key)), dtype=_STORAGES[kind])
 
     def read(record: _Inert) -> Tensor:
-        (_, kind, key, *_), offset, shape, strides, *_ = record.arguments
-        return storage(key, kind.__name__).as_strided(shape, strides, offset).clone()
+        if type(record).__name__ == _META or record.arguments[0][4] == 0:  # No values were saved.
+            return torch.empty(0)
+        (_, kind, key, *_), offset, shape, strides, *_, flags = record.arguments
+        x = storage(key, kind.__name__).as_strided(shape, strides, offset)
+        return -x if isinstance(flags, dict) and flags.get("neg") else x.clone()
 
     return {name: functools.partial(read, record) for name, record in _leaves(pickled)}
 
@@ -94,6 +98,9 @@ def _from_zip(path: Path) -> Tensors:
     folder = archive.namelist()[0].split("/")[0]
     if f"{folder}/data.pkl" not in archive.namelist():
         raise ValueError("it is an archive that torch.save did not write")
+    if archive.getinfo(f"{folder}/data.pkl").CRC == 0:  # torch.save was told to compute no checksums.
+        for entry in archive.infolist():
+            del entry.CRC
     if f"{folder}/byteorder" in archive.namelist() and archive.read(f"{folder}/byteorder") != b"little":
         raise ValueError("it was written on a big-endian machine")
     with archive.open(f"{folder}/data.pkl") as file:
@@ -140,6 +147,18 @@ def _from_file(path: Path) -> Tensors:
     return _from_pickles(path)
 
 
+def _from_index(path: Path) -> Tensors:
+    places = json.loads(path.read_bytes())["weight_map"]
+    shards = {shard: _from_file(path.parent / shard) for shard in sorted(set(places.values()))}
+    # An index may leave out the other names of a tied weight.
+    tensors = {name: read for shard in shards.values() for name, read in shard.items()}
+    for name, shard in places.items():
+        if name not in shards[shard]:
+            raise ValueError(f"{shard} lacks {name}, which the index lists")
+        tensors[name] = shards[shard][name]
+    return tensors
+
+
 def tensors_in(path: Path) -> Tensors:
     """By their dotted names. `path` is a file, the index of a sharded checkpoint, or a folder that holds one."""
     if path.is_dir():
@@ -150,7 +169,5 @@ def tensors_in(path: Path) -> Tensors:
         path = found[0]
     if re.search(r"-\d+-of-0*(?!1\.)[1-9]\d*\.", path.name):
         raise ValueError("it is one shard of several; give their index, or their folder")
-    files = [path]
-    if path.suffix == ".json":
-        files = [path.parent / shard for shard in sorted(set(json.loads(path.read_bytes())["weight_map"].values()))]
-    return {_WRAPPERS.sub("", name): read for file in files for name, read in _from_file(file).items()}
+    tensors = _from_index(path) if path.suffix == ".json" else _from_file(path)
+    return {_WRAPPERS.sub("", name): read for name, read in tensors.items()}

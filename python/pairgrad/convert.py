@@ -31,6 +31,13 @@ def _chosen_blocks(tensors: Tensors, prefix: str | None) -> list[tuple[str, str]
         stacks.setdefault(stack.rstrip("."), {})[int(number[:-1] or 0)] = stack + number, stack + number + holder
     if not stacks:
         raise ValueError("it holds no pair blocks of Boltz, OpenFold, OpenFold3, Protenix or ESMFold")
+    for stack, blocks in stacks.items():  # A block without that module still counts, by a name that another has.
+        numbered = re.compile(rf"({re.escape(stack + '.' if stack else '')}(\d+)\.)(.*)")
+        found = [match.groups() for match in map(numbered.fullmatch, tensors) if match]
+        known = {rest for _, number, rest in found if int(number) in blocks}
+        for start, number, rest in found:
+            if rest in known:
+                blocks.setdefault(int(number), (start, start))
     most = max(map(len, stacks.values()))
     if prefix is None:
         fitting = [name for name in stacks if len(stacks[name]) == most]
@@ -58,6 +65,11 @@ def _take_module(tensors: Tensors, module: str, starts: list[str]) -> dict[str, 
         owners = tuple(f"{start}{layer}." for layer in layout.layers.values())
         if extra := [name for name in tensors if name.startswith(owners)]:
             raise ValueError(f"{extra[0]} has no place in pairgrad's module; merge any adapters first")
+        if empty := [name for name, x in theirs.items() if x.numel() == 0]:
+            raise ValueError(
+                f"{start}{empty[0]} is empty: its values are elsewhere, as DeepSpeed's ZeRO-3 leaves them. "
+                "Gather them into one checkpoint first, as with zero_to_fp32.py"
+            )
         if not all(x.is_floating_point() and x.element_size() > 1 for x in theirs.values()):
             raise ValueError(f"the weights under {start.rstrip('.')} are quantised")
         return translate(layout, theirs, module.endswith("incoming"))
@@ -114,7 +126,7 @@ def convert(
     kind = "PairStack" if attention_first else kind
     found["attention_first"] = bool(attention_first)
     options = {name: found[name] for name in _ORDER[kind].split() if name in found}
-    options |= {"transpose_bias": bool(transpose_bias), "mask_transition": is_openfold or is_openfold3}
+    options |= {"transpose_bias": bool(transpose_bias), "mask_transition": is_openfold3}
     weights = {
         f"block{i}/{module}/{path}": x.to(torch.promote_types(x.dtype, torch.float32))
         for i, block in enumerate(blocks)
