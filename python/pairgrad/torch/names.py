@@ -1,4 +1,4 @@
-"""How other projects name and lay out the weights of pairgrad's modules, for `accelerate` and `pairgrad convert`."""
+"""How other projects name and lay out the weights of pairgrad's modules, for `pairgrad convert`."""
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
@@ -12,7 +12,7 @@ class Layout(NamedTuple):
     kind: str
     layers: dict[str, str]  # From our layers' names to theirs
 
-    def names(self, among: Collection[str], start: str = "") -> list[str]:
+    def names(self, among: Collection[str], start: str) -> list[str]:
         """Their parameters, under `start`, that `among` has. There are none unless every layer has its weight."""
         layers = [start + layer for layer in self.layers.values()]
         if not all(f"{layer}.weight" in among for layer in layers):
@@ -85,7 +85,7 @@ SINGLE_PLACES = {
 }
 
 
-def translate(layout: Layout, theirs: Mapping[str, Tensor], incoming: bool = False) -> dict[str, Tensor]:
+def translate(layout: Layout, theirs: Mapping[str, Tensor], incoming: bool) -> dict[str, Tensor]:
     """One module's weights, as views, under our paths. Their incoming a and b are our right and left."""
     ours = {}
     for layer, name in layout.layers.items():
@@ -122,4 +122,4 @@ def options_of(kind: str, ours: Mapping[str, Tensor]) -> dict[str, Option]:
         flags = {"bias": "transition1/bias" in ours, "swiglu": "swiglu_gate/weights" in ours}
         return {"channels": channels, "factor": max(1, wide // channels), **flags}
     channels, heads, width = ours["attention/query_w"].shape
-    return {"channels": channels, "heads": heads, "hidden": heads * width, "bias": "attention/output_b" in ours}
+    return {"channels": channels, "heads": heads, "hidden": heads * width}
