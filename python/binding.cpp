@@ -13,6 +13,7 @@
 #include "../framework/autodiff/tape.hpp"
 #include "../framework/kernels/routines.hpp"
 #include "../framework/ops.hpp"
+#include "../framework/planner/tiling.hpp"
 #include "../framework/runtime/memory.hpp"
 #include "../framework/runtime/threads.hpp"
 #include "../framework/transforms/derivatives.hpp"
@@ -84,6 +85,11 @@ void use_openmp_of(const std::string& library) {
 // One forward pass, and what its backward pass needs. Its tape is current only while it runs, so many can be open.
 class Pass {
  public:
+  Pass() = default;
+  Pass(const Pass&) = delete;
+  Pass& operator=(const Pass&) = delete;
+  ~Pass() { held_by_all_ -= held_; }
+
   auto forward(const detail::ListFunction& formula, const std::vector<Foreign>& given,
                const std::vector<bool>& wanted) {
     for (const Foreign& x : given) borrowed_.push_back(borrowed(x));
@@ -114,6 +120,7 @@ class Pass {
  private:
   Tensors run(const detail::ListFunction& formula, const std::vector<bool>& wanted) {
     const Override own_tape(context().recording, nullptr);
+    const TilingScope budget({.lean_above_bytes = Tiling{}.lean_above_bytes - held_by_all_});
     if (std::count(wanted.begin(), wanted.end(), true) > 0) tape_.emplace();
     Tensors inputs(borrowed_.begin(), borrowed_.end());
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -123,6 +130,7 @@ class Pass {
     for (Tensor& x : outputs) x = x.is_deferred() ? contiguous(x) : x;
     compute(outputs);
     if (!tape_) return outputs;
+    held_by_all_ += held_ = held_bytes(tape_->recording());
 
     // A tape starts from one number, so one stands for all the outputs.
     Tensors roots = outputs;
@@ -136,6 +144,9 @@ class Pass {
     return outputs;
   }
 
+  // A deep model has a pass for each block. Together they keep no more results than one tape would.
+  static inline std::atomic<Index> held_by_all_ = 0;
+  Index held_ = 0;
   std::vector<Array> borrowed_, cotangents_;
   std::optional<Tape> tape_;
   Tensors watched_;

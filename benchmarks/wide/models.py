@@ -1,6 +1,6 @@
 """The PyTorch twins of models.cpp.
 
-    pairgrad-models NAME --save FILE.npz && python models.py NAME FILE.npz [--compile] [--seconds S] [--threads N]
+    pairgrad-models NAME --save FILE.npz && python models.py NAME FILE.npz [--compile BACKEND] [--seconds S] [--threads N]
 
 Prints the same JSON line, and the largest difference from pairgrad's first gradients, relative to their largest.
 For time, set MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=2147483647, which favours PyTorch; for memory, do not.
@@ -271,7 +271,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("name", help=f"one of {', '.join(CASES)}; with _test after it, a forward pass")
     parser.add_argument("file", type=Path)
-    parser.add_argument("--compile", action="store_true")
+    parser.add_argument("--compile", metavar="BACKEND", help="such as inductor or pairgrad")
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     args = parser.parse_args()

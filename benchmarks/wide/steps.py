@@ -40,7 +40,7 @@ def run(case: Case, args: argparse.Namespace) -> None:
     file, module = np.load(args.file), make()
     module.load_state_dict(part(file, "weights/"))
     batch, theirs = part(file, "batch/"), part(file, "gradients/")
-    model = torch.compile(module) if args.compile else module
+    model = torch.compile(module, backend=args.compile) if args.compile else module
     adam = torch.optim.AdamW(module.parameters(), lr=1e-4, weight_decay=0, fused=True)
 
     def step() -> float:
@@ -52,12 +52,14 @@ def run(case: Case, args: argparse.Namespace) -> None:
             adam.step()
         return loss.item()
 
+    began = time.perf_counter()
     if args.compile:  # Compile before measuring, leaving the weights as they are.
         with torch.set_grad_enabled(training):
             loss = loss_of(model, batch)
         if training:
             loss.backward()
         del loss
+    wait = time.perf_counter() - began
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = status_mb("VmRSS")
@@ -73,7 +75,8 @@ def run(case: Case, args: argparse.Namespace) -> None:
         cpu_times.append(1000 * (time.process_time() - cpu_start))
     line = {
         "model": args.name,
-        "engine": "torch.compile" if args.compile else "torch",
+        "engine": args.compile or "torch",
+        "wait_s": round(wait, 2),
         "ms": round(statistics.median(times), 2),
         "best_ms": round(min(times), 2),
         "cpu_ms": round(statistics.median(cpu_times), 2),

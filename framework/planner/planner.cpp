@@ -92,12 +92,6 @@ bool is_too_long(const Deferred& deferred) {
   return deferred.path_length > patience * longest_path;
 }
 
-// What the regions that have run under a recording hold for its backward pass.
-Index& held_bytes(Recording& recording) {
-  if (!recording.scheduler_state.has_value()) recording.scheduler_state = Index{0};
-  return std::any_cast<Index&>(recording.scheduler_state);
-}
-
 class Planner final : public Scheduler {
  public:
   explicit Planner(Tiling tiling) : tiling_(tiling) {}
@@ -175,7 +169,7 @@ class Planner final : public Scheduler {
     Observer::tell(&Observer::resumed);
     for (Region& region : regions) {
       Observer::tell(&PlanObserver::planned, region);
-      if (recording) held_bytes(*recording) += region.held_bytes;
+      if (recording) recording->scheduler_state = held_bytes(*recording) + region.held_bytes;
       run(std::move(region), recording.get());
     }
   }
@@ -205,6 +199,10 @@ std::vector<Tensor> waiting_for(std::span<const Tensor> tensors) {
 namespace pairgrad {
 
 std::shared_ptr<const Scheduler> default_scheduler() { return std::make_shared<planner::Planner>(Tiling{}); }
+
+Index held_bytes(const Recording& recording) {
+  return recording.scheduler_state.has_value() ? std::any_cast<Index>(recording.scheduler_state) : 0;
+}
 
 TilingScope::TilingScope(Tiling tiling) : planner_(context().scheduler, std::make_shared<planner::Planner>(tiling)) {
   require(tiling.rows >= 0, "TilingScope: a tile cannot have {} rows", tiling.rows);

@@ -19,4 +19,7 @@ class TilingScope {
   Override<std::shared_ptr<const Scheduler>> planner_;
 };
 
+/// How much of `lean_above_bytes` the results that this recording keeps have used up.
+Index held_bytes(const Recording& recording);
+
 }  // namespace pairgrad

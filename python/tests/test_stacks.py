@@ -6,6 +6,8 @@ import io
 import os
 import pickle
 import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -78,6 +80,18 @@ def test_a_stack_compiles_whole(recompute):
     x = torch.randn(5, 5, 8, requires_grad=True)
     outputs = [each(x) for each in (stack, torch.compile(stack, fullgraph=True, backend="aot_eager"))]
     assert_close(*([y, *torch.autograd.grad(y.sin().sum(), x)] for y in outputs))
+
+
+def test_the_blocks_share_one_budget_of_memory():
+    program = (
+        "import torch, pairgrad.torch\n"
+        "stack, x = pairgrad.torch.PairStack(64, blocks=12), torch.randn(96, 96, 64)\n"
+        "def resident(): return int(open('/proc/self/status').read().split('VmRSS:')[1].split()[0]) // 1024\n"
+        "torch.set_num_threads(2)\n"
+        "before, y = resident(), stack(x)\n"
+        "print(resident() - before)\n"
+    )
+    assert int(subprocess.check_output([sys.executable, "-c", program])) < 1000  # MiB; 1300 with a budget each
 
 
 def test_ctrl_c_stops_a_stack_within_a_block():
