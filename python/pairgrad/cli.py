@@ -1,28 +1,72 @@
 """The `pairgrad` command."""
 
 import argparse
+import contextlib
 import os
+import shutil
 import signal
-import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
+from typing import NoReturn
 
 from . import __version__
 
 
-def run(command: list[str]) -> int:
-    """Runs the command with a sitecustomize that accelerates the models of every Python process under it."""
+def has_ended(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] == b"Z"
+    except OSError:
+        return True
+
+
+def watch(log: Path) -> None:
+    """Leaves a process that outlives this one, to remove the log and to say if nothing was swapped.
+
+    A command in Python says that itself as it exits, but a shell script cannot.
+    """
+    pid = os.getpid()
+    if child := os.fork():
+        with contextlib.suppress(ChildProcessError):  # If SIGCHLD is ignored
+            os.waitpid(child, 0)
+        return
+    try:
+        os.setsid()  # With the second fork: the command has no child of ours, and its signals do not come here.
+        if os.fork() == 0:
+            os.closerange(0, 2)
+            os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+            while not has_ended(pid):
+                time.sleep(0.05)
+            settled = (log / "settled").exists()
+            shutil.rmtree(log)
+            if not settled:
+                os.write(2, b"pairgrad: nothing was swapped\n")
+    finally:
+        os._exit(0)
+
+
+def run(command: list[str], keep_autocast: bool) -> NoReturn:
+    """Becomes the command, with a sitecustomize that accelerates the models of every Python process under it."""
     path = [str(Path(__file__).with_name("startup")), *filter(None, [os.environ.get("PYTHONPATH")])]
-    with tempfile.NamedTemporaryFile(prefix="pairgrad-") as log:
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(path), "PAIRGRAD_RUN_LOG": log.name}
-        child = subprocess.Popen([sys.executable, *command] if command[0].endswith(".py") else command, env=environment)
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal sends it to the child too.
-        signal.signal(signal.SIGTERM, lambda number, _: child.send_signal(number))
-        status = child.wait()
-        if not log.read():
-            print("pairgrad: nothing was swapped, so the program ran as it would without pairgrad", file=sys.stderr)
-    return status if status >= 0 else 128 - status
+    log = Path(tempfile.mkdtemp(prefix="pairgrad-"))  # A folder, in which the processes note what has been said
+    environment = os.environ | {
+        "PYTHONPATH": os.pathsep.join(path),
+        "PAIRGRAD_RUN_LOG": str(log),
+        "PAIRGRAD_RUN_PID": str(os.getpid()),
+        "PAIRGRAD_RUN_KEEP_AUTOCAST": "1" if keep_autocast else "",
+    }
+    if os.getpid() != 1:  # A container's first process would adopt the watcher, and take it along as it ends.
+        watch(log)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, which the command would inherit.
+        signal.signal(number, signal.SIG_DFL)
+    words = [sys.executable, *command] if command[0].endswith(".py") else command
+    try:
+        os.execvpe(words[0], words, environment)
+    except OSError as error:
+        (log / "settled").mkdir()
+        print(f"pairgrad: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
 def main() -> int:
@@ -30,6 +74,7 @@ def main() -> int:
     parser.add_argument("--version", action="version", version=f"pairgrad {__version__}")
     actions = parser.add_subparsers(dest="action", required=True)
     running = actions.add_parser("run", help="run a Python program with its pair modules accelerated")
+    running.add_argument("--keep-autocast", action="store_true", help="do not replace CPU autocast with float32")
     running.add_argument("command", nargs=argparse.REMAINDER, help="the program and its arguments")
     converting = actions.add_parser("convert", help="write a checkpoint's pair stack under pairgrad's names")
     converting.add_argument("checkpoint", type=Path, help="a PyTorch or safetensors file, or the index of its shards")
@@ -43,12 +88,9 @@ def main() -> int:
 
     if args.action == "run":
         command = args.command[1:] if args.command[:1] == ["--"] else args.command
-        if not command:
+        if not command or not command[0]:
             running.error("give a command, as in: pairgrad run boltz predict input.yaml")
-        try:
-            return run(command)
-        except OSError as error:
-            parser.exit(127, f"pairgrad: cannot run {command[0]}: {error.strerror}\n")
+        run(command, args.keep_autocast)
     if args.out.suffix != ".safetensors" or not args.out.parent.is_dir():
         converting.error(f"{args.out} must end in .safetensors, and be in a folder that exists")
     if args.out.exists() and args.checkpoint.exists() and args.out.samefile(args.checkpoint):

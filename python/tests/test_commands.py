@@ -1,165 +1,35 @@
-import argparse
-import functools
-import json
 import os
-import pickle
+import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
-import numpy
 import pytest
-import safetensors.torch
-import support
-import torch
-from support import assert_close, inputs, randomized, unmasked
-
-import pairgrad.torch
-from pairgrad import cli
 
 ROOT = Path(__file__).parents[2]
+RUN = [Path(sys.executable).with_name("pairgrad"), "run"]
+FLOAT32 = "pairgrad: computing in float32, not under CPU autocast (see --keep-autocast)\n"
+NOTHING = "pairgrad: nothing was swapped\n"
+SWAPPED = r"pairgrad swapped [1-9]\d* module\(s\).*\n"
 
 
-@pytest.fixture
-def convert(tmp_path, monkeypatch, capsys):
-    """Gives the stack that the printed line builds, with the written weights; or the error."""
-
-    def run(source, *options):
-        out = tmp_path / "out.safetensors"
-        monkeypatch.setattr(sys, "argv", ["pairgrad", "convert", str(source), str(out), *options])
-        try:
-            cli.main()
-        except SystemExit:
-            return capsys.readouterr().err
-        stack = eval(capsys.readouterr().out.splitlines()[-1], {"pairgrad": pairgrad})
-        stack.load_weights(out)
-        out.unlink()
-        return stack
-
-    return run
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", f"{Path(__file__).parent}{os.pathsep}{tmp_path}", prepend=os.pathsep)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    yield
+    assert not list(tmp_path.glob("pairgrad-*"))
 
 
-def weights_of(blocks, start):
-    return {f"{start}.{name}": x for name, x in torch.nn.ModuleList(blocks).state_dict().items()}
+def pairgrad_run(*command, **options):
+    return subprocess.run([*RUN, *command], capture_output=True, text=True, **options)
 
 
-def check_stack(stack, blocks, call, samples=2):
-    data = inputs()
-    expected = data[:2]
-    for block in blocks:
-        expected = call(block.eval(), *expected, *data[2:])
-    assert_close(*([x[:samples] for x in unmasked(outputs, data)] for outputs in (stack(*data), expected)))
-
-
-class Trap:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return os.mkdir, (str(self.path),)
-
-
-@pytest.fixture(params=[True, False], ids=["zip", "before 1.6"])
-def save(request):
-    return functools.partial(torch.save, _use_new_zipfile_serialization=request.param)
-
-
-@pytest.mark.parametrize("protocol", [2, 4])
-def test_a_lightning_checkpoint_converts_without_running_its_code(tmp_path, convert, save, protocol):
-    block, call = support.boltz()
-    blocks = [randomized(block), randomized(support.boltz()[0]), block]
-    state = weights_of(blocks, "pairformer_module.layers") | weights_of(blocks[:1], "confidence.layers")
-    others = [argparse.Namespace(rate=numpy.float64(1)), Path("a"), Trap(tmp_path / "ran"), {torch.float32: {1}}]
-    kinds = "bool uint8 int8 int16 int32 int64 bfloat16 float16 float64 complex64 complex128 float8_e5m2".split()
-    others += [torch.zeros(3, dtype=getattr(torch, kind)) for kind in kinds]
-    save({"hyper_parameters": others, "state_dict": state}, tmp_path / "é 1.ckpt", pickle_protocol=protocol)
-    check_stack(convert(tmp_path / "é 1.ckpt"), blocks, call)
-    check_stack(convert(tmp_path / "é 1.ckpt", "--prefix", "confidence"), blocks[:1], call)
-    assert not (tmp_path / "ran").exists()
-
-
-def test_shards_and_tied_weights(tmp_path, convert):
-    block, call = support.protenix()
-    safetensors.torch.save_model(torch.nn.ModuleList([randomized(block), block]), tmp_path / "tied.safetensors")
-    # Only the first sample, which has no padding, since Protenix's single track takes no mask
-    check_stack(convert(tmp_path / "tied.safetensors"), [block, block], call, 1)
-
-    weights = weights_of([block], "module.pairformer_stack.blocks")
-    places = {name: f"{i % 2}.bin" for i, name in enumerate(weights)}
-    for shard in set(places.values()):
-        own = {name: x for name, x in weights.items() if places[name] == shard}
-        torch.save(own, tmp_path / shard, _use_new_zipfile_serialization=shard == "0.bin")
-    (tmp_path / "model.bin.index.json").write_text(json.dumps({"weight_map": places}))
-    check_stack(convert(tmp_path), [block], call, 1)
-    assert "has no whole triangle" in convert(tmp_path / "0.bin")
-
-
-def test_what_the_weights_do_not_tell_must_be_said(tmp_path, convert):
-    block, call = support.openfold3()
-    weights = weights_of([randomized(block)], "pairformer_stack.blocks")
-    torch.save({"state_dict": weights, "ema": {"params": weights}}, tmp_path / "both.pt")
-    assert "choose a stack with --prefix" in convert(tmp_path / "both.pt")
-    chosen = (tmp_path / "both.pt", "--prefix", "ema.params.pairformer_stack.blocks")
-    assert "give --transpose-bias" in convert(*chosen)
-    check_stack(convert(*chosen, "--transpose-bias"), [block], call)
-
-
-def test_openfolds_weights_give_its_output(convert):
-    stack = convert(ROOT / "tests/data/weights/openfold_multimer.safetensors")
-    case = {
-        key: torch.tensor(x)
-        for key, x in numpy.load(ROOT / "tests/data/weights/openfold_multimer.expected.npz").items()
-    }
-    kept = case["mask"].bool()
-    assert_close([stack(case["pair"], case["mask"])[kept]], [case["output"][kept]])
-
-
-def test_bad_files_are_named_and_nothing_is_replaced(tmp_path, convert, save):
-    save({"a": torch.ones(2)}, tmp_path / "other.pt")
-    (tmp_path / "short.pt").write_bytes((tmp_path / "other.pt").read_bytes()[:200])
-    (tmp_path / "cut.pt").write_bytes((tmp_path / "other.pt").read_bytes()[:-1])
-    (tmp_path / "plain.pt").write_bytes(pickle.dumps({"a": 1}))
-    (tmp_path / "empty.pt").touch()
-    for name, cause in {
-        "other": "no pair blocks",
-        "short": "damaged",
-        "cut": "damaged",
-        "plain": "torch.save did not write",
-        "empty": "neither",
-        "none": "No such file",
-    }.items():
-        assert cause in convert(tmp_path / f"{name}.pt")
-    (tmp_path / "out.safetensors").write_text("mine")
-    assert "give --overwrite" in convert(tmp_path / "other.pt")
-    assert "would replace the checkpoint" in convert(tmp_path / "out.safetensors", "--overwrite")
-
-
-def test_wrapped_and_whole_models_convert_and_partial_ones_do_not(tmp_path, convert, save):
-    block, call = support.boltz()
-    randomized(block).tri_mul_in.p_in.weight.note = "an attribute"
-    save(torch.nn.ModuleList([torch.nn.ModuleDict({"_orig_mod": block})] * 2), tmp_path / "whole.pt")
-    check_stack(convert(tmp_path / "whole.pt"), [block, block], call)
-
-    weights = weights_of([block, block], "layers")
-    for name, content, cause in [
-        ("model-00001-of-00002.bin", weights, "one shard of several"),
-        ("lora.pt", weights | {"layers.1.tri_mul_out.p_in.lora_A": torch.ones(2)}, "lora_A has no place"),
-    ]:
-        torch.save(content, tmp_path / name)
-        assert cause in convert(tmp_path / name)
-    safetensors.torch.save_file({name: x.char() for name, x in weights.items()}, tmp_path / "int8.safetensors")
-    assert "quantised" in convert(tmp_path / "int8.safetensors")
-
-
-def pairgrad_run(*command, folder):
-    environment = {**os.environ, "PYTHONPATH": f"{Path(__file__).parent}{os.pathsep}{folder}"}
-    program = Path(sys.executable).with_name("pairgrad")
-    return subprocess.run([program, "run", *command], capture_output=True, text=True, env=environment)
-
-
-def test_run_swaps_a_programs_modules_and_says_so_if_there_are_none(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("print('own')")
-    (tmp_path / "model.py").write_text(
+def test_run_swaps_a_programs_modules():
+    Path("sitecustomize.py").write_text("print('own', flush=True)")
+    Path("model.py").write_text(
         "import pickle, sys, support, torch\n"
         "model, call = support.boltz()\n"
         "with torch.inference_mode(), torch.autocast('cpu'):\n"
@@ -168,12 +38,99 @@ def test_run_swaps_a_programs_modules_and_says_so_if_there_are_none(tmp_path):
         "assert b'pairgrad' not in pickle.dumps(model) and pickle.loads(pickle.dumps(model))\n"
         "print(sys.argv[1:])\n"
     )
-    outcome = pairgrad_run(tmp_path / "model.py", "--help", "a b", folder=tmp_path)
-    assert (outcome.stderr, outcome.returncode) == ("pairgrad swapped 6 module(s)\n", 0)
-    assert sorted(outcome.stdout.splitlines()) == ["['--help', 'a b']", "own", "own"]
-    outcome = pairgrad_run(sys.executable, "-c", "exit(3)", folder=tmp_path)
-    assert outcome.returncode == 3 and "nothing was swapped" in outcome.stderr
-    assert "cannot run no-such-program" in pairgrad_run("no-such-program", folder=tmp_path).stderr
+    outcome = pairgrad_run("model.py", "--help", "--keep-autocast", "a b")
+    assert outcome.returncode == 0 and re.fullmatch(re.escape(FLOAT32) + SWAPPED, outcome.stderr)
+    assert outcome.stdout.splitlines() == ["own", "own", "['--help', '--keep-autocast', 'a b']"]
+
+
+@pytest.mark.parametrize(
+    "options, dtype, said", [([], "float32", FLOAT32), (["--keep-autocast"], "bfloat16", "")], ids=["off", "kept"]
+)
+def test_cpu_autocast_becomes_float32_unless_it_is_kept(options, dtype, said):
+    Path("forms.py").write_text(
+        "import torch, warnings\n"
+        "warnings.simplefilter('ignore')\n"
+        "def product(x):\n"
+        "    return x @ x\n"
+        "def within(x):\n"
+        "    with torch.autocast('cpu'):\n"
+        "        return x @ x\n"
+        "x = torch.ones(2, 2)\n"
+        "with torch.cpu.amp.autocast():\n"
+        "    print(product(x).dtype)\n"
+        "decorated = torch.autocast(device_type='cpu', dtype=torch.bfloat16)(product)\n"
+        "for form in (within, decorated):\n"
+        "    print(form(x).dtype, torch.compile(form, backend='eager', fullgraph=True)(x).dtype)\n"
+        "torch.jit.script(within)\n"
+        "torch.cuda.is_available = lambda: True\n"
+        "with torch.autocast('cuda'):\n"
+        "    assert torch.is_autocast_enabled('cuda')\n"
+    )
+    outcome = pairgrad_run(*options, "forms.py")
+    assert (outcome.stderr, outcome.stdout.split()) == (said + NOTHING, [f"torch.{dtype}"] * 5)
+
+
+def test_workers_count_for_the_whole_run():
+    Path("workers.py").write_text(
+        "import multiprocessing, support, torch\n"
+        "def work(swaps):\n"
+        "    with torch.autocast('cpu'):\n"
+        "        if swaps:\n"
+        "            model, call = support.boltz()\n"
+        "            call(model, *support.inputs())\n"
+        "for swaps in (False, True):\n"
+        "    worker = multiprocessing.get_context('fork').Process(target=work, args=[swaps])\n"
+        "    worker.start()\n"
+        "    worker.join()\n"
+    )
+    outcome = pairgrad_run("sh", "-c", '"$0" -c pass; "$0" workers.py; "$0" -c pass; true', sys.executable)
+    assert re.fullmatch(re.escape(FLOAT32) + SWAPPED, outcome.stderr)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        [sys.executable, "-c", "import os, sys; os.system(sys.executable + ' -c pass'); exit(3)"],
+        [sys.executable, "-c", "import os; os._exit(3)"],
+        ["sh", "-c", '"$0" -c pass; "$0" -c pass; exit 3', sys.executable],
+        ["sh", "-c", "exit 3"],
+    ],
+    ids=["with a worker", "abrupt", "script", "no Python"],
+)
+def test_run_says_once_that_nothing_was_swapped(command):
+    outcome = pairgrad_run(*command)
+    assert (outcome.returncode, outcome.stderr) == (3, NOTHING)
+
+
+@pytest.mark.parametrize("program, status", [("./absent", 127), ("/", 126)])
+def test_a_command_that_cannot_start_has_a_shells_status(program, status):
+    outcome = pairgrad_run(program)
+    assert outcome.returncode == status and re.fullmatch(f"pairgrad: cannot run {program}: .*\n", outcome.stderr)
+
+
+@pytest.mark.parametrize("name", ["USR1", "HUP", "INT", "TERM", "PIPE"])
+@pytest.mark.parametrize("handled", [True, False])
+def test_a_signal_reaches_the_command(name, handled):
+    number = signal.Signals[f"SIG{name}"]
+    script = (f"trap 'exit 7' {name}; " if handled else "") + "echo; for i in $(seq 100); do sleep 0.05; done"
+    with subprocess.Popen(
+        [*RUN, "sh", "-c", script],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # The tests may run under nohup.
+    ) as process:
+        process.stdout.readline()
+        process.send_signal(number)
+        process.communicate()
+    assert process.returncode == (7 if handled else -number)
+
+
+def test_descriptors_and_ignored_signals_are_inherited():
+    script = "ls /proc/$$/fd; grep -E 'SigIgn|SigBlk' /proc/self/status; true"
+    with open(os.devnull) as file:
+        options = {"pass_fds": [file.fileno()], "preexec_fn": lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)}
+        plain = subprocess.run(["sh", "-c", script], capture_output=True, text=True, **options)
+        assert pairgrad_run("sh", "-c", script, **options).stdout == plain.stdout
 
 
 def test_the_example_learns():

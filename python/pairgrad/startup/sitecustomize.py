@@ -1,11 +1,49 @@
-"""Python imports this as it starts under `pairgrad run`. It has each PyTorch model swapped at its first call."""
+"""Python imports this as it starts under `pairgrad run`.
 
+It has each PyTorch model swapped at its first call, and turns CPU autocast off.
+"""
+
+import atexit
 import importlib.machinery
 import importlib.util
 import os
 import sys
 import weakref
 from typing import Any
+
+LOG = os.environ.get("PAIRGRAD_RUN_LOG", os.devnull)
+noted: set[str] = set()
+
+
+def note(event: str) -> bool:
+    """Records the event, and tells whether that is its first time in any process of the run."""
+    if event in noted:
+        return False
+    noted.add(event)
+    try:
+        os.mkdir(os.path.join(LOG, event))
+    except OSError as error:  # A process on another machine, or one that outlives the command, has no log.
+        return not isinstance(error, FileExistsError)
+    return True
+
+
+def say_if_nothing_was_swapped(command_pid: str) -> None:
+    if str(os.getpid()) == command_pid and note("settled"):
+        print("pairgrad: nothing was swapped", file=sys.stderr)
+
+
+def refuse_cpu_autocast(torch: Any) -> None:
+    """Most CPUs emulate bfloat16, slowly. Every form of autocast is entered through this one function."""
+    set_enabled = torch.set_autocast_enabled
+
+    def set_enabled_except_on_cpu(*args: Any, **kwargs: Any) -> None:
+        set_enabled(*args, **kwargs)
+        if torch.is_autocast_enabled("cpu"):
+            set_enabled("cpu", False)
+            if note("float32"):
+                print("pairgrad: computing in float32, not under CPU autocast (see --keep-autocast)", file=sys.stderr)
+
+    torch.set_autocast_enabled = set_enabled_except_on_cpu
 
 
 def watch_calls(torch: Any) -> None:
@@ -26,8 +64,7 @@ def watch_calls(torch: Any) -> None:
         if (set(result.swapped) | set(result.left_alone)) - known:
             print(result, file=sys.stderr)
         if result.swapped:
-            with open(os.environ["PAIRGRAD_RUN_LOG"], "a") as log:
-                log.write("swapped\n")
+            note("settled")
 
     def watched_call(self: Any, *args: Any, **kwargs: Any) -> Any:
         nonlocal busy
@@ -54,12 +91,15 @@ class AfterTorch:
             def execute_and_watch(module: Any) -> None:
                 execute(module)
                 watch_calls(module)
+                if not os.environ.get("PAIRGRAD_RUN_KEEP_AUTOCAST"):
+                    refuse_cpu_autocast(module)
 
             spec.loader.exec_module = execute_and_watch
         return spec
 
 
 sys.meta_path.insert(0, AfterTorch())
+atexit.register(say_if_nothing_was_swapped, os.environ.get("PAIRGRAD_RUN_PID", ""))
 
 # This file hides any other of its name, which must still run.
 sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
