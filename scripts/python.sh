@@ -5,7 +5,7 @@ torch_env=$PWD/build/peers/torch
 export PIP_ROOT_USER_ACTION=ignore
 
 need_torch() {
-  [[ ! -e $torch_env/.with-models ]] || return 0
+  [[ ! -e $torch_env/.with-clients ]] || return 0
   if conda_tool >/dev/null; then
     need_environment "$torch_env" "pytorch-cpu>=2.14" pip # Far smaller than pip's PyTorch, which brings CUDA
   else
@@ -14,10 +14,14 @@ need_torch() {
   fi
   local install=("$torch_env/bin/python" -m pip install --quiet)
   "${install[@]}" torch numpy scipy safetensors matplotlib pytest mypy ruff nanobind scikit-build-core auditwheel patchelf \
-    gemmi einops ml-collections biotite rdkit optree pydantic transformers==5.27.1
-  # Only their layers are used, which need no more than the above.
-  "${install[@]}" --no-deps --ignore-requires-python boltz==2.2.1 openfold3==0.5.1 protenix==2.0.0
-  touch "$torch_env/.with-models"
+    gemmi einops ml-collections biotite rdkit optree pydantic transformers==5.27.1 \
+    lightning-utilities omegaconf einx==0.3.0 mashumaro==3.14 modelcif==1.2 biopython numba scikit-learn pandas \
+    chembl_structure_pipeline==1.2.2 click requests
+  # Only their layers and Boltz's command are used, which need no more than the above.
+  "${install[@]}" --no-deps --ignore-requires-python boltz==2.2.1 openfold3==0.5.1 protenix==2.0.0 \
+    pytorch-lightning==2.5.0 torchmetrics fairscale==0.4.13 \
+    alphafold3-pytorch==0.8.3 En-transformer==1.6.6 invariant-point-attention==0.2.2 egnn-pytorch==0.2.8
+  touch "$torch_env/.with-clients"
 }
 
 # pip_build install|wheel [OPTION...]
