@@ -1,5 +1,6 @@
 """Layers of projects whose names and conventions pairgrad does not know, compiled and compared with themselves."""
 
+import copy
 import importlib
 import sys
 import typing
@@ -9,7 +10,8 @@ import pytest
 import torch
 from support import PAIR, SINGLE, assert_close, randomized
 
-BACKEND = "eager"
+from pairgrad.torch import accelerate, report
+
 
 
 def imported(name, mocks):
@@ -123,8 +125,14 @@ def outputs_and_gradients(layer, inputs):
 def test_a_compiled_layer_keeps_its_outputs_and_gradients(client):
     torch.compiler.reset()  # Past its limit of recompilations, PyTorch would run the layer as it is.
     layer, make_inputs = client()
-    compiled = torch.compile(randomized(layer).eval(), backend=BACKEND)
+    # En-transformer divides each point's distance from itself by 1e-8, so in float32 its own gradient is mostly noise.
+    dtype = torch.float64 if client is en_transformer else torch.float32
+    accelerate(accelerated := copy.deepcopy(randomized(layer).eval().to(dtype)))
+    compiled = torch.compile(layer, backend="pairgrad")
     for n in (7, 11):
-        inputs = make_inputs(n)
+        inputs = {name: x.to(dtype) if x.is_floating_point() else x for name, x in make_inputs(n).items()}
         expected = outputs_and_gradients(layer, inputs)
-        assert_close(outputs_and_gradients(compiled, inputs), expected)
+        for each in (compiled, accelerated):
+            report()
+            assert_close(outputs_and_gradients(each, inputs), expected)
+            assert report().taken > 20

@@ -10,9 +10,10 @@ from pairgrad.torch.backend import run_recorded
 from pairgrad.torch.backend.table import TRANSLATIONS
 
 NAMES = {getattr(f, "__self__", f).__name__ if f.__name__ == "__get__" else f.__name__ for f in TRANSLATIONS}
-OTHERS = {"linalg.vector_norm", "linalg.norm", "linalg.cross", "__radd__", "__rmul__", "__rmod__", "__rmatmul__"}
+OTHERS = {"linalg.vector_norm", "linalg.norm", "linalg.cross", "__radd__", "__rmul__"}
 # No sample of these has a form that pairgrad takes.
-NEVER_TAKEN = {"div_floor_rounding", "div_trunc_rounding", "norm_nuc", "norm_inf", "addmm_decomposed"}
+NEVER_TAKEN = {"div_floor_rounding", "div_trunc_rounding", "norm_nuc", "norm_inf", "std_unbiased", "var_unbiased"}
+NEVER_TAKEN |= {"addmm", "contiguous", "nn.functional.silu_complex"}
 NEVER_TAKEN |= {f"nn.functional.pad_{mode}" for mode in ("circular", "reflect", "replicate", "replicate_negative")}
 
 
@@ -43,12 +44,20 @@ def compare(entry, sample, tolerance):
     """Returns whether pairgrad took the call."""
     arguments = (sample.input, *sample.args)
     inputs = [x for x in tree_leaves((arguments, sample.kwargs)) if isinstance(x, torch.Tensor)]
-    torch.manual_seed(0)
-    expected = tree_leaves(entry.op(*arguments, **sample.kwargs))
+
+    def call():
+        """PyTorch itself makes a view that is returned, so only a copy of it shows pairgrad's."""
+        torch.manual_seed(0)
+        results = tree_leaves(entry.op(*arguments, **options))
+        return [*results, *(x.clone() for x in results if isinstance(x, torch.Tensor))]
+
+    options = sample.kwargs
+    if entry.name == "cdist":  # By a product, PyTorch loses most digits of a short distance.
+        arguments, options = arguments[:3], {"compute_mode": "donot_use_mm_for_euclid_dist"}
+    expected = call()
     report()
-    torch.manual_seed(0)
-    found = tree_leaves(run_recorded(entry.op, entry.name, arguments, sample.kwargs))
-    if not report().taken:
+    found = run_recorded(call, entry.name, (), {})
+    if (counts := report()).left or counts.taken <= len(found) // 2:
         return False
 
     def check(a, b):
@@ -66,7 +75,8 @@ def compare(entry, sample, tolerance):
         (ours, our_second), (theirs, their_second) = derivatives(found, inputs), derivatives(expected, inputs)
         check(ours, theirs)
         if entry.supports_gradgrad and "attention" not in entry.name:  # PyTorch's kernel for it has none.
-            check(our_second(), their_second())
+            # At a norm of zero, PyTorch's is NaN and pairgrad's is zero.
+            check(our_second(), [x.nan_to_num() if "norm" in entry.name else x for x in their_second()])
     return True
 
 

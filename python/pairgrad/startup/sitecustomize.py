@@ -49,7 +49,6 @@ def refuse_cpu_autocast(torch: Any) -> None:
 def watch_calls(torch: Any) -> None:
     call = torch.nn.Module.__call__
     seen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-    busy = False  # The comparison calls modules too.
 
     def swap(model: Any) -> None:
         try:
@@ -67,13 +66,8 @@ def watch_calls(torch: Any) -> None:
             note("settled")
 
     def watched_call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        nonlocal busy
-        if not torch.compiler.is_compiling() and id(self) not in seen and not busy:
-            busy = True
-            try:
-                swap(self)
-            finally:
-                busy = False
+        if not torch.compiler.is_compiling() and id(self) not in seen:
+            swap(self)
         return call(self, *args, **kwargs)
 
     torch.nn.Module.__call__ = watched_call

@@ -40,7 +40,6 @@ for _name in "abs acos cos erf exp floor log log1p neg rsqrt sigmoid sign sin sq
 _unary("F.relu", op.relu)
 _unary("F.silu", op.silu)
 _unary("reciprocal", lambda x: op.div(1, x))
-_binary("mul multiply", op.mul)
 _binary("div divide true_divide", op.div)
 _binary("remainder __mod__", op.remainder)
 _binary("maximum", op.maximum)
@@ -60,6 +59,13 @@ def add(out: Layout, input: Value, other: Value, *, alpha: float = 1) -> Term:
     return op.add(typed(input, out.dtype), other)
 
 
+@takes("mul multiply")
+def mul(out: Layout, input: Value, other: Value) -> Term:
+    if out.dtype == torch.bool:
+        return op.logical_and(scalar(input, out.dtype), scalar(other, out.dtype))
+    return op.mul(typed(input, out.dtype), typed(other, out.dtype))
+
+
 @takes("sub subtract")
 def sub(out: Layout, input: Value, other: Value, *, alpha: float = 1) -> Term:
     require(out.dtype != torch.bool)
@@ -76,7 +82,7 @@ def power(out: Layout, input: Value, exponent: Value) -> Term:
     return op.pow(typed(input, out.dtype), typed(exponent, out.dtype))
 
 
-OUT_OF_PLACE[Tensor.__ipow__] = Tensor.pow
+OUT_OF_PLACE |= {Tensor.__ipow__: Tensor.pow, Tensor.__iand__: Tensor.__and__, Tensor.__ior__: Tensor.__or__}
 
 
 @takes("F.gelu")
@@ -95,8 +101,9 @@ def leaky_relu(out: Layout, input: Term, negative_slope: float = 0.01) -> Term:
 
 @takes("F.softplus")
 def softplus(out: Layout, input: Term, beta: float = 1, threshold: float = 20) -> Term:
-    require(beta == 1)
-    return op.where(op.gt(input, threshold), input, op.softplus(input))
+    scaled = input if beta == 1 else op.mul(input, beta)
+    smooth = op.softplus(scaled)
+    return op.where(op.gt(scaled, threshold), input, smooth if beta == 1 else op.div(smooth, beta))
 
 
 @takes("isnan")
@@ -142,7 +149,7 @@ def masked_fill(out: Layout, input: Term, mask: Term, value: Value) -> Term:
 
 @takes("clamp clip")
 def clamp(out: Layout, input: Term, min: Value | None = None, max: Value | None = None) -> Term:
-    require(out.dtype != torch.bool and not isinstance(min, Term) and not isinstance(max, Term))
+    require(out.dtype != torch.bool)
     return op.clamp(*(x if x is None else typed(x, out.dtype) for x in (input, min, max)))
 
 

@@ -20,6 +20,7 @@ def compile_graph(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) ->
     A graph depends on its arguments alone. So if pairgrad takes all of it, later calls with the same sizes need no
     recording, and go straight to the formula.
     """
+    _trace_for_all_lengths(graph)
     shortcuts: dict[Any, Callable[[Sequence[Any]], Any]] = {}
 
     def run(*args: Any) -> Any:
@@ -41,6 +42,34 @@ def compile_graph(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) ->
         return results
 
     return run
+
+
+def _trace_for_all_lengths(graph: torch.fx.GraphModule) -> None:
+    """PyTorch traces a function for the sizes that it first sees, and for all sizes only once it has seen others.
+
+    Fixed sizes are worth nothing here, so this shows it other sizes at once and has it start again. A new length then
+    needs no new trace. `dynamic=False` turns this off.
+    """
+    from torch._dynamo import config, exc, symbolic_convert
+
+    restart = getattr(exc, "TensorifyScalarRestartAnalysis", None)  # The one kind that a back end may raise, since 2.6
+    tracer = getattr(symbolic_convert.tls, "current_tx", None)
+    if not (restart and tracer and config.automatic_dynamic_shapes and config.assume_static_by_default):
+        return
+    from torch._dynamo.pgo import FrameStateSizeEntry, auto_dynamic, update_automatic_dynamic
+
+    has_changed = False
+    for node in graph.graph.find_nodes(op="placeholder"):
+        x, argument = node.meta.get("example_value"), node.meta.get("grapharg")
+        if not isinstance(x, Tensor) or isinstance(x, torch.nn.Parameter) or not getattr(argument, "source", None):
+            continue
+        name = argument.source.name() if callable(argument.source.name) else argument.source.name
+        seen = update_automatic_dynamic(tracer, name, FrameStateSizeEntry())
+        if isinstance(seen.size, tuple) and seen.size != (auto_dynamic,) * x.dim():
+            seen.size, has_changed = (auto_dynamic,) * x.dim(), True
+    if has_changed:
+        tracer.speculation_log.clear()
+        raise restart
 
 
 def _shortcut(recording: Recording, args: Sequence[Any], results: Any) -> Callable[[Sequence[Any]], Any] | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import get_gradient_edge
 from torch.utils._pytree import tree_map_only
 
 from .table import Layout, Unsupported
@@ -63,14 +64,34 @@ def become(x: Tensor, real: Tensor) -> Tensor:
         torch._C._swap_tensor_impl(x, real)
         del x.__torch_dispatch__
         return x
-    if x.requires_grad and x._use_count() > 1:
-        raise RuntimeError(
-            "pairgrad: a block gave a tensor that needs a gradient to code that cannot be followed, such as "
-            "torch.func, a C++ extension, or an autograd.Function whose `apply` was taken before pairgrad.torch was "
-            'imported. Import that earlier, or use torch.compile(model, backend="pairgrad") in place of accelerate'
-        )
+    # C++ code holds it, as `vmap` does. It stays, passes its calls on to the real tensor, and its gradient too.
     vars(x)["__torch_dispatch__"].real = real
+    if x.requires_grad:
+        holders = x._use_count()
+        leaf = get_gradient_edge(x)  # This makes one more holder, unless a node has been linked to `x` already.
+        if x._use_count() == holders:
+            raise RuntimeError(
+                "pairgrad: a block gave a tensor that needs a gradient to code that cannot be followed: a C++ "
+                "extension, or an autograd.Function whose `apply` was taken before pairgrad.torch was imported. "
+                'Import that earlier, or use torch.compile(model, backend="pairgrad") in place of accelerate'
+            )
+        del leaf
+        _link(real, x.requires_grad_(False))
     return real
+
+
+class _Link(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, real: Tensor, x: Tensor) -> Tensor:
+        ctx.mark_dirty(x)
+        return x
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return grad, None
+
+
+_link = _Link.apply  # Taken before `apply` is made to pause recordings
 
 
 def layout_of(x: Any) -> Layout:

@@ -69,6 +69,7 @@ class Program:
         The `doomed` inputs are about to be written over, so a backward pass needs copies of them.
         """
         values = dict(zip(self.inputs, inputs))
+        tally.taken += len(self.steps)
         if self.outputs:
             given = [x.clone() if i in doomed else x for i, x in enumerate(inputs)] if doomed else inputs
             for number, order, y in zip(self.outputs, self.orders, self._compute(given)):
@@ -82,13 +83,10 @@ class Program:
 
     def _compute(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         try:
-            outputs = passes.apply(self.formula, self.in_pytorch, inputs)
+            return passes.apply(self.formula, self.in_pytorch, inputs)
         except _core.Error as error:  # PyTorch then has a result where pairgrad has none, or an error of its own.
-            reason = str(error)
-        else:
-            tally.taken += len(self.steps)
-            return outputs
-        tally.leave(f"a run of {len(self.steps)} operations", reason)
+            tally.taken -= len(self.steps)
+            tally.leave(f"a run of {len(self.steps)} operations", str(error))
         return self.in_pytorch(inputs)
 
 

@@ -139,8 +139,8 @@ def matmul(out: Layout, input: Term, other: Term) -> Term:
 
 
 @takes("addmm")
-def addmm(out: Layout, input: Term, mat1: Term, mat2: Term) -> Term:
-    require(out.dtype.is_floating_point)
+def addmm(out: Layout, input: Term, mat1: Term, mat2: Term, *, beta: float = 1, alpha: float = 1) -> Term:
+    require(out.dtype.is_floating_point and beta == alpha == 1)
     return op.linear(mat1, mat2, input) if input.shape == mat2.shape[1:] else op.add(input, op.matmul(mat1, mat2))
 
 
