@@ -13,7 +13,6 @@ from support import PAIR, SINGLE, assert_close, randomized
 from pairgrad.torch import accelerate, report
 
 
-
 def imported(name, mocks):
     """Imports a package that was installed without its dependencies. The mocks are what its layers never use."""
     sys.modules.update(mocks)

@@ -63,8 +63,8 @@ def _layouts_in(form: Any) -> list[Layout]:
 
 def input_term(layout: Layout) -> Term:
     term = Term()
-    term.shape, term.dtype, term.needs_gradient = layout.shape, layout.dtype, layout.requires_grad
-    return term
+    term.needs_gradient = layout.requires_grad
+    return term.described(*layout[:3])
 
 
 @dataclass(eq=False)
@@ -95,11 +95,15 @@ class Call:
 
     def in_pairgrad(self, inputs: Sequence[Term]) -> Sequence[Term]:
         if not self.with_gradients:
-            inputs = [described(op.stop_gradient(x), x) if x.needs_gradient else x for x in inputs]
+            inputs = [
+                op.stop_gradient(x).described(x.shape, x.strides, x.dtype) if x.needs_gradient else x for x in inputs
+            ]
         arguments, options = self._arguments(inputs)
         out = self.results if self.container else self.results[0]
         result = TRANSLATIONS[self.function](out, *arguments, **options)
-        return [described(term, layout) for term, layout in zip(result if self.container else [result], self.results)]
+        return [
+            term.described(*layout[:3]) for term, layout in zip(result if self.container else [result], self.results)
+        ]
 
     def infer(self) -> None:
         layouts = _layouts_in(self.form)
@@ -136,12 +140,6 @@ class Call:
         except TypeError as error:
             raise Unsupported("pairgrad lacks this form of it") from error
         self.results = [y._replace(requires_grad=term.needs_gradient) for y, term in zip(self.results, terms)]
-
-
-def described(term: Term, like: Any) -> Term:
-    term.shape, term.dtype = like.shape, like.dtype
-    term.needs_gradient &= like.dtype.is_floating_point
-    return term
 
 
 def _flat(form: Any) -> list[Any]:

@@ -19,11 +19,18 @@ class Term:
 
     # PyTorch says what these are for the arguments and the results of its own calls. Terms in between have neither.
     shape: tuple[int, ...]
+    strides: tuple[int, ...]
     dtype: torch.dtype
 
     def __init__(self, operation: Any = None, *arguments: Any) -> None:
         self.operation, self.arguments, self.serial = operation, arguments, next(_serials)
         self.needs_gradient: bool = operation is not _core.stop_gradient and any(x.needs_gradient for x in self.inputs)
+
+    def described(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> "Term":
+        if not hasattr(self, "shape"):  # A copy is the same term as its original, whose layout stays.
+            self.shape, self.strides, self.dtype = shape, strides, dtype
+            self.needs_gradient &= dtype.is_floating_point
+        return self
 
     @property
     def inputs(self) -> list["Term"]:
