@@ -77,7 +77,8 @@ void multiply_all(const Array& a, const Array& b, const Array& out, const Array&
   const Index matrices = out.shape.before(-2).elements();
   const Index rows = out.shape[-2];
   const Index depth = a.shape[-1];
-  const Index products = std::max<Index>(1, rows * out.shape[-1] * depth);
+  const Index columns = out.shape[-1];
+  const Index products = std::max<Index>(1, rows * columns * depth);
   if (matrices > 1 && products <= 64 && !start.defined()) {
     const auto stacked = [&](const Array& x) { return Shape{matrices} + x.shape.from(-2); };
     if (const std::optional<Array> results = reshaped_view(out, stacked(out))) {
@@ -88,13 +89,14 @@ void multiply_all(const Array& a, const Array& b, const Array& out, const Array&
   const Index tasks_each = std::clamp<Index>(products / products_per_task, 1, divide_up(wanted_tasks, matrices));
   if (matrices == 1 && tasks_each == 1)
     return multiply(matrix_of<T>(a, 0), matrix_of<T>(b, 0), matrix_of<T>(out, 0), matrix_of<T>(start, 0));
-  if (matrices == 1 && rows < 8 * tasks_each && out.shape[-1] >= 256 * tasks_each) {
-    // Few rows against wide weights: each task takes some columns, and so reads only its part of the weights.
-    return parallel_pieces(
-        out.shape[-1], divide_up(divide_up(out.shape[-1], tasks_each), 64) * 64, [&](Index first, Index end) {
-          const auto part = [&](const Array& x) { return matrix_of<T>(x, 0).some_columns(first, end - first); };
-          multiply(matrix_of<T>(a, 0), part(b), part(out), part(start));
-        });
+  if (matrices == 1 && depth * columns > 65536 && columns > rows && columns >= std::min(depth / 4, 256 * tasks_each)) {
+    // Few rows against large weights: each thread takes some columns, and so reads and packs only its part of the
+    // weights. It takes them as one task, because a task's first panel is not fetched ahead.
+    const Index piece = divide_up(columns, 16 * std::min<Index>(tasks_each, free_threads())) * 16;
+    return parallel_pieces(columns, piece, [&](Index first, Index end) {
+      const auto part = [&](const Array& x) { return matrix_of<T>(x, 0).some_columns(first, end - first); };
+      multiply(matrix_of<T>(a, 0), part(b), part(out), part(start));
+    });
   }
   if (matrices == 1 && depth > 4 * rows) {
     return multiply_sharing_depth(matrix_of<T>(a, 0), matrix_of<T>(b, 0), out, start, tasks_each);

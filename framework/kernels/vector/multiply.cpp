@@ -19,46 +19,81 @@ struct Product {
   Lookahead* lookahead;
 };
 
+std::uintptr_t address_of(const void* data) { return reinterpret_cast<std::uintptr_t>(data); }
+
+[[gnu::always_inline]] inline void prefetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+}
+
 // A product's walk through the lookahead, at a rate that the memory keeps up with.
 class Fetcher {
  public:
-  Fetcher(Lookahead& upcoming, const void* in_cache)
-      : upcoming_(upcoming), idle_(reinterpret_cast<std::uintptr_t>(in_cache)) {
-    aim();
-  }
+  Fetcher(Lookahead& upcoming, const void* in_cache) : upcoming_(upcoming), idle_(address_of(in_cache)) { aim(); }
 
+  void fetch() {
+    prefetch(next_);
+    next_ += step_;
+  }
   void move_on() {
-    if (next < end_) return;
+    if (next_ < end_) return;
     Lookahead::Range& range = upcoming_.ranges[upcoming_.first];
     range.start += range.stride;
     if (--range.rows == 0) ++upcoming_.first;
     if (!upcoming_.is_empty()) upcoming_.next = upcoming_.ranges[upcoming_.first].start;
     aim();
   }
-  void stop() { upcoming_.next = next; }
-
-  std::uintptr_t next = 0;
-  Index step = 0;
+  void stop() { upcoming_.next = next_; }
 
  private:
   void aim() {
     const bool is_idle = upcoming_.is_empty();
     const Lookahead::Range& range = upcoming_.ranges[is_idle ? 0 : upcoming_.first];
-    next = is_idle ? idle_ : upcoming_.next;
+    next_ = is_idle ? idle_ : upcoming_.next;
     end_ = is_idle ? idle_ + 1 : range.start + range.bytes;
-    step = is_idle ? 0 : 32;
+    step_ = is_idle ? 0 : 32;
   }
 
   Lookahead& upcoming_;
   std::uintptr_t idle_;
+  std::uintptr_t next_ = 0;
   std::uintptr_t end_ = 0;
+  Index step_ = 0;
+};
+
+// A walk through the next panel of `b`, spread over the product with this one. Large weights come from memory, in lines
+// too short for the processor to fetch ahead by itself.
+class PanelFetcher {
+ public:
+  template <class T>
+  PanelFetcher(Matrix<T> panel, Index fetches) {
+    if (panel.column_stride != 1) panel = panel.transposed();
+    line_ = address_of(panel.data);
+    stride_ = panel.row_stride * sizeof(T);
+    bytes_ = panel.columns * sizeof(T) + ((line_ | stride_) % 64 == 0 ? 0 : 64);
+    step_ = std::min<Index>(64, divide_up(panel.rows * bytes_, 2 * fetches));
+  }
+
+  void fetch() {
+    unrolled<2>([&](auto /*i*/) {
+      prefetch(line_ + offset_);
+      offset_ += step_;
+    });
+    if (offset_ < bytes_) return;
+    offset_ = 0;
+    line_ += stride_;
+  }
+
+ private:
+  std::uintptr_t line_;
+  Index stride_, bytes_, step_;
+  Index offset_ = 0;
 };
 
 // Keeps Rows x Vectors sums in registers through the whole depth. `last` moves each row's last vector.
 // It can pack `b` into `b_copy` on the way, at no cost.
-template <class T, int Rows, int Vectors, class Lanes, class Copy = std::nullptr_t>
-[[gnu::always_inline]] inline void multiply_strip(const Product<T>& p, Index first, Lanes last, std::uintptr_t& ahead,
-                                                  Index step, Copy b_copy = nullptr) {
+template <class T, int Rows, int Vectors, class Lanes, class Fetch, class Copy = std::nullptr_t>
+[[gnu::always_inline]] inline void multiply_strip(const Product<T>& p, Index first, Lanes last, const Fetch& fetch,
+                                                  Copy b_copy = nullptr) {
   constexpr AllLanes<T> whole;
   const auto each_sum = [&](const auto& visit) {
     unrolled<Rows>([&](auto i) {
@@ -87,10 +122,7 @@ template <class T, int Rows, int Vectors, class Lanes, class Copy = std::nullptr
   if (p.a.columns % 2 != 0) add_term();
 #pragma GCC unroll 1
   for (Index k = p.a.columns / 2; k > 0; --k) {
-    if constexpr (Vectors > 1) {
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);  // NOLINT(performance-no-int-to-ptr)
-      ahead += step;
-    }
+    if constexpr (Vectors > 1) fetch();
     add_term();
     add_term();
   }
@@ -106,7 +138,7 @@ template <class T, int Vectors, int Rows = (Vectors == 1 ? 8 : 6), class Lanes>
   Fetcher fetcher(*p.lookahead, p.b.data);
   // Eight rows run faster as 4 + 4 than as 6 + 2.
   for (; p.out.rows - first >= Rows && !(Rows == 6 && p.out.rows - first == 8); first += Rows) {
-    multiply_strip<T, Rows, Vectors>(p, first, last, fetcher.next, fetcher.step);
+    multiply_strip<T, Rows, Vectors>(p, first, last, [&] { fetcher.fetch(); });
     fetcher.move_on();
   }
   fetcher.stop();
@@ -127,12 +159,28 @@ void multiply_panel(const Product<T>& p) {
 
 template <class T>
 [[gnu::noinline, gnu::flatten]] void multiply_first_rows(const Product<T> p, T* b_copy) {
-  auto idle = reinterpret_cast<std::uintptr_t>(b_copy);
-  multiply_strip<T, 4, panel_vectors>(p, 0, AllLanes<T>{}, idle, 0, b_copy);
+  multiply_strip<T, 4, panel_vectors>(
+      p, 0, AllLanes<T>{}, [] {}, b_copy);
 }
 
+// The product with a panel of full width. Its strips of six rows fetch the `next` panel, and their own part of `out`.
 template <class T>
-void multiply_in_panels(const Product<T>& p) {
+[[gnu::noinline, gnu::flatten]] void multiply_fetching(const Product<T>& product, const Matrix<T>& next) {
+  const Product<T> p = product;
+  const Index tall = p.out.rows % 6 == 2 ? p.out.rows - 8 : p.out.rows / 6 * 6;
+  PanelFetcher fetcher(next, std::max<Index>(1, tall / 6 * (p.a.columns / 2)));
+  for (Index first = 0; first < tall; first += 6) {
+    unrolled<6>([&](auto i) {
+      unrolled<panel_vectors>([&](auto v) { prefetch(address_of(p.out.row(first + i) + v * lanes<T>)); });
+    });
+    multiply_strip<T, 6, panel_vectors>(p, first, AllLanes<T>{}, [&] { fetcher.fetch(); });
+  }
+  if (tall < p.out.rows) multiply_strips<T, panel_vectors, 4>(product, tall, AllLanes<T>{});
+}
+
+// `later` holds the rows of `b` that the next call will take, if any.
+template <class T>
+void multiply_in_panels(const Product<T>& p, const Matrix<T>& later) {
   constexpr Index width = panel_width<T>;
   alignas(64) std::array<T, panel_depth * width> packed;
   // Rows that lie a multiple of 256 bytes apart crowd into a few sets of the first-level cache.
@@ -151,7 +199,14 @@ void multiply_in_panels(const Product<T>& p) {
       copy(panel, copied);
       part.b = copied;
     }
-    multiply_panel<T>(part);
+    const Index rest = p.out.columns - first - count;
+    const Matrix<T> next = rest > 0 ? p.b.some_columns(first + count, std::min(width, rest))
+                                    : later.some_columns(0, std::min(width, later.columns));
+    if (count == width && next.rows > 32 && part.out.rows >= 6 && p.lookahead->is_empty()) {
+      multiply_fetching(part, next);
+    } else {
+      multiply_panel<T>(part);
+    }
   }
 }
 
@@ -213,17 +268,22 @@ void multiply(const Matrix<T>& a, const Matrix<T>& b, const Matrix<T>& out, cons
       (!start.data || start.row_stride == 1)) {
     return multiply<T>(b.transposed(), a.transposed(), out.transposed(), start.transposed());  // A row fills the lanes.
   }
-  // A run of rows of `a` stays in the second-level cache while the panels of `b` pass by.
+  // A run of rows of `a` stays in the second-level cache while the panels of `b` pass by. Each run packs them
+  // anew, so the runs are of equal length rather than leaving a short one.
   const Index total_depth = a.columns;
   const Index depth = divide_up(total_depth, std::max<Index>(1, divide_up(total_depth, panel_depth)));
-  const Index run = 65536 / std::max<Index>(depth, 32) / 24 * 24 + 24;
+  const Index runs = divide_up(out.rows * std::max<Index>(depth, 32), 320 * panel_depth);
+  const Index run = runs > 1 ? divide_up(out.rows, 24 * runs) * 24 : out.rows;
   for (Index first = 0; first < out.rows; first += run) {
     const Index rows = std::min(run, out.rows - first);
     Index k = 0;
     do {  // Once even at depth 0, which writes `start` or zeros.
       const Index count = std::min(depth, total_depth - k);
+      const Index next = k + count < total_depth ? k + count : 0;
+      const bool is_last = next == 0 && first + rows == out.rows;
       multiply_in_panels<T>({a.some_rows(first, rows).some_columns(k, count), b.some_rows(k, count),
-                             out.some_rows(first, rows), (k == 0 ? start : out).some_rows(first, rows), &lookahead()});
+                             out.some_rows(first, rows), (k == 0 ? start : out).some_rows(first, rows), &lookahead()},
+                            b.some_rows(next, is_last ? 0 : std::min(depth, total_depth - next)));
       k += count;
     } while (k < total_depth);
   }
