@@ -43,6 +43,16 @@ void add_product(InputGradients& inputs, std::size_t input, const Array& a, cons
   inputs.add(input, std::move(total));
 }
 
+// Adds the transpose of a b onto a matrix's gradient, which thus becomes column-major.
+void add_transposed_product(InputGradients& inputs, std::size_t input, const Array& a, const Array& b) {
+  Array start = inputs.take(input);
+  if (start.defined()) start = kernels::contiguous(kernels::transpose(start));
+  Array total = kernels::is_writable(start) ? start : kernels::empty({a.shape[0], b.shape[1]}, a.dtype);
+  kernels::matmul_into(total, a, b, start);
+  start = {};
+  inputs.add(input, kernels::transpose(std::move(total)));
+}
+
 }  // namespace
 
 Tensor linear(const Input& input, Tensor weights, Tensor bias, int in_axes) {
@@ -90,7 +100,15 @@ Tensor linear(const Input& input, Tensor weights, Tensor bias, int in_axes) {
     const Array g = as_matrix(grad, row_axes);
     if (inputs.wanted(0))
       add_product(inputs, 0, g, kernels::transpose(as_matrix(call[1], in_axes)), packed ? &packed->backward : nullptr);
-    if (inputs.wanted(1)) add_product(inputs, 1, kernels::transpose(as_matrix(call[0], row_axes)), g);
+    if (inputs.wanted(1)) {
+      const Array rows = as_matrix(call[0], row_axes);
+      // Column-major weights are mostly a view of an [out, in] parameter, whose update wants the same layout. They are
+      // kept, and so their layout is known, only for the input's gradient. Small ones on many rows gain nothing.
+      const bool is_turned = !packed && inputs.wanted(0) && in_axes == 1 && call[1].rank() == 2 &&
+                             !kernels::is_contiguous(call[1]) && kernels::is_contiguous(kernels::transpose(call[1]));
+      is_turned ? add_transposed_product(inputs, 1, kernels::transpose(g), rows)
+                : add_product(inputs, 1, kernels::transpose(rows), g);
+    }
     if (inputs.wanted(2)) inputs.add(2, kernels::reshape(kernels::sum(g, {0}), inputs.shape(2)));
   };
   const std::string summed(in_axes, 'K');

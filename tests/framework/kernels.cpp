@@ -8,7 +8,7 @@
 TEST_CASE("products are right at every edge of the register tiles, and where BLAS takes over") {
   MESSAGE("instruction set: ", pg::instruction_set());
   pg::Rng rng(0);
-  std::vector<std::array<Index, 3>> sizes{{330, 340, 350}, {70, 6500, 70}, {700, 515, 3}};
+  std::vector<std::array<Index, 3>> sizes{{330, 340, 350}, {70, 6500, 70}, {700, 515, 3}, {400, 500, 130}};
   for (Index rows = 1; rows <= 15; ++rows) {
     for (Index columns = 1; columns <= 70; columns += 1 + rng.below(4))
       sizes.push_back({rows, 1 + rng.below(40), columns});
@@ -30,6 +30,45 @@ TEST_CASE("products are right at every edge of the register tiles, and where BLA
         CHECK(same_bits(pg::sum(pg::cast(product, DType::int64) * probe, 1), expected));
       }
     }
+  }
+}
+
+TEST_CASE("large weights give exact products, whichever side the threads share") {
+  pg::Rng rng(0);
+  // Sides below 64 keep BLAS out.
+  std::vector<std::array<Index, 3>> sizes{{63, 2000, 70}, {1, 1100, 1030}};
+  for (Index rows = 5; rows <= 24; ++rows) sizes.push_back({rows, 515, 410});
+  const Threads two(2);
+  for (const auto& [rows, depth, columns] : sizes) {
+    const Tensor a = pg::randint({rows, depth}, 7, rng) - 3;
+    const Tensor b = pg::randint({depth, columns}, 7, rng) - 3;
+    const Tensor bias = pg::randint({columns}, 7, rng);
+    const Tensor probe = pg::randint({columns}, 1000, rng) + 1;
+    const Tensor expected = pg::sum(a * pg::sum(b * probe, 1), 1) + pg::sum(bias * probe);
+    for (const DType dtype : float_types) {
+      const Tensor weights = pg::cast(b, dtype);
+      for (const Tensor& laid_out : {weights, pg::transpose(pg::contiguous(pg::transpose(weights)))}) {
+        const Tensor product = pg::linear(pg::cast(a, dtype), laid_out, pg::cast(bias, dtype));
+        CHECK(same_bits(pg::sum(pg::cast(product, DType::int64) * probe, 1), expected));
+      }
+    }
+  }
+}
+
+TEST_CASE("weights stored as [out, in] get their gradient in that layout") {
+  pg::Rng rng(0);
+  const auto whole_numbers = [&](const Shape& shape) {
+    return pg::compute(pg::cast(pg::randint(shape, 5, rng) - 2, DType::float32));
+  };
+  for (const Index rows : {5, 3000}) {
+    const Tensor x = whole_numbers({rows, 300}), cotangent = whole_numbers({rows, 230}),
+                 stored = whole_numbers({230, 300});
+    pg::Tape tape;
+    const Tensor input = tape.watch(x), weights = tape.watch(stored), turned = pg::transpose(weights);
+    const Tensor twice = pg::linear(input, turned) + pg::linear(2 * input, turned);
+    const Tensor gradient = pg::stop_gradient(tape.backward(twice, cotangent)[weights]);
+    if (rows == 5) CHECK(pg::kernels::is_contiguous(gradient));  // A plan in tiles chooses its own layout.
+    CHECK(deviation(gradient, 3 * pg::einsum("ro,ri->oi", cotangent, x)) == 0);
   }
 }
 
