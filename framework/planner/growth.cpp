@@ -263,7 +263,8 @@ Tiles tiles_for(const Graph& graph, const Candidate& candidate, const Shape& cel
 }
 
 // The bytes that are never held whole, less a charge for the inputs that must be stored for it, or whose gradients
-// several tiles must add up. Nothing for a lone operation, whose own kernel is faster than tiles of it.
+// several tiles must add up. Nothing for a cut that loses, or for a lone operation, whose own kernel is faster than
+// tiles of it.
 std::optional<double> gain_of(const Graph& graph, const Candidate& candidate, int root) {
   const double in_tiles = std::min(0.99, threads() / static_cast<double>(candidate.tiles.count()));
   double gain = 0;
@@ -280,6 +281,16 @@ std::optional<double> gain_of(const Graph& graph, const Candidate& candidate, in
         gain -= std::min(vertex.bytes() / 2, 2 * static_cast<double>(bytes_of(x.shape(), x.dtype())));
       }
     }
+  }
+  // Where the root is cut along what it sums, each tile adds a whole partial result, in float64. Beyond the cache, that
+  // must not move more bytes than the region spares.
+  if (const Placement& placement = candidate.members.at(root).placement; !candidate.tiles.divide(placement)) {
+    double part = static_cast<double>(graph[root].tensor.size());
+    for (int axis = 0; axis < candidate.tiles.cells.rank(); ++axis) {
+      if (placement[axis] != absent) part /= static_cast<double>(candidate.tiles.along(axis));
+    }
+    const double moved = sizeof(double) * part * static_cast<double>(candidate.tiles.count());
+    if (part > 2 * elements_per_tile && moved > gain) return std::nullopt;
   }
   for (const auto& [number, reason] : candidate.left_out) gain -= graph[number].stored ? 0 : graph[number].bytes() / 2;
   return lone ? std::nullopt : std::optional(gain);

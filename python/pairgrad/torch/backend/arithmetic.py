@@ -170,7 +170,7 @@ def convert(out: Layout, input: Term, *_: Any, **__: Any) -> Term:
 
 @takes("detach")
 def detach(out: Layout, input: Term) -> Term:
-    return op.stop_gradient(input)
+    return input.detached
 
 
 @takes("F.dropout")

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ... import _core
-from .terms import Term, in_order, listed, op
+from .terms import Term, in_order, listed
 
 Tensor = _core.Tensor
 # A fill from here down leaves a key no weight at all, so it acts as a mask.
@@ -24,16 +24,6 @@ def _einsum(labels: Sequence[str], result: str, *operands: Tensor) -> Tensor:
 
 def contraction(labels: Sequence[str], result: str, operands: Sequence[Term]) -> Term:
     """An einsum that has a letter for every axis."""
-    labels, operands = list(labels), list(operands)
-    for i, x in enumerate(operands):
-        # The engine takes an operand's last axis for its densest, and copies it if that is a batch axis. Models
-        # often move such an axis to the front for `matmul`, as a view, so it is put back.
-        dense = [axis for axis in range(x.rank - 1) if x.strides[axis] == 1 and x.shape[axis] > 1]
-        if dense and all(labels[i][dense[0]] in each for each in (*labels, result)):
-            order = [axis for axis in range(x.rank) if axis != dense[0]] + dense[:1]
-            shape, strides = (tuple(sizes[axis] for axis in order) for sizes in (x.shape, x.strides))
-            operands[i] = op.permute(x, order).described(shape, strides, x.dtype)
-            labels[i] = "".join(labels[i][axis] for axis in order)
     return Term(_einsum, labels, result, *operands)
 
 

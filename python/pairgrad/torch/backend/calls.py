@@ -14,7 +14,7 @@ from torch import Tensor
 
 from . import arithmetic, reductions, shapes  # noqa: F401 (They fill the table.)
 from .table import OUT_OF_PLACE, TRANSLATIONS, Layout, Unsupported, require
-from .terms import DTYPES, Term, op
+from .terms import DTYPES, Term
 
 _PLAIN = {int, str, type(None), type(...), torch.dtype, torch.device, torch.layout, torch.memory_format}
 _NOTHING = {"out": None, "inplace": False, "requires_grad": False, "pin_memory": False, "layout": torch.strided}
@@ -64,7 +64,7 @@ def _layouts_in(form: Any) -> list[Layout]:
 def input_term(layout: Layout) -> Term:
     term = Term()
     term.needs_gradient = layout.requires_grad
-    return term.described(*layout[:3])
+    return term.like(layout)
 
 
 @dataclass(eq=False)
@@ -95,15 +95,11 @@ class Call:
 
     def in_pairgrad(self, inputs: Sequence[Term]) -> Sequence[Term]:
         if not self.with_gradients:
-            inputs = [
-                op.stop_gradient(x).described(x.shape, x.strides, x.dtype) if x.needs_gradient else x for x in inputs
-            ]
+            inputs = [x.detached for x in inputs]
         arguments, options = self._arguments(inputs)
         out = self.results if self.container else self.results[0]
         result = TRANSLATIONS[self.function](out, *arguments, **options)
-        return [
-            term.described(*layout[:3]) for term, layout in zip(result if self.container else [result], self.results)
-        ]
+        return [term.like(layout) for term, layout in zip(result if self.container else [result], self.results)]
 
     def infer(self) -> None:
         layouts = _layouts_in(self.form)

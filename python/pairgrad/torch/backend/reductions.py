@@ -127,7 +127,7 @@ def rms_norm(out: Layout, input: Term, shape: Sequence[int], weight: Term | None
 @takes("F.linear")
 def linear(out: Layout, input: Term, weight: Term, bias: Term | None = None) -> Term:
     require(out.dtype.is_floating_point and weight.rank == 2 and (bias is None or bias.shape == weight.shape[:1]))
-    return op.linear(input, op.permute(weight, (1, 0)), bias)
+    return op.linear(input, weight.as_weights(), bias)
 
 
 @takes("matmul mm bmm __matmul__")

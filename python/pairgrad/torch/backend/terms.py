@@ -19,18 +19,30 @@ class Term:
 
     # PyTorch says what these are for the arguments and the results of its own calls. Terms in between have neither.
     shape: tuple[int, ...]
-    strides: tuple[int, ...]
     dtype: torch.dtype
+    _weights: "Term | None" = None
 
     def __init__(self, operation: Any = None, *arguments: Any) -> None:
         self.operation, self.arguments, self.serial = operation, arguments, next(_serials)
         self.needs_gradient: bool = operation is not _core.stop_gradient and any(x.needs_gradient for x in self.inputs)
 
-    def described(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> "Term":
-        if not hasattr(self, "shape"):  # A copy is the same term as its original, whose layout stays.
-            self.shape, self.strides, self.dtype = shape, strides, dtype
-            self.needs_gradient &= dtype.is_floating_point
+    def like(self, other: Any) -> "Term":
+        """Gives it the shape and the type of a layout, or of another term."""
+        self.shape, self.dtype = other.shape, other.dtype
+        self.needs_gradient &= other.dtype.is_floating_point
         return self
+
+    @functools.cached_property
+    def detached(self) -> "Term":
+        return op.stop_gradient(self).like(self) if self.needs_gradient else self
+
+    def as_weights(self) -> "Term":
+        """[in, out], from PyTorch's [out, in]. That is a view, unless a loop uses it again, which repays a copy."""
+        if self._weights is None:
+            self._weights = op.permute(self, (1, 0))
+        else:
+            self._weights.operation = lambda x, order: _core.contiguous(_core.permute(x, order))
+        return self._weights
 
     @property
     def inputs(self) -> list["Term"]:
