@@ -174,7 +174,6 @@ void bind_operations(nb::module_& m) {
       .value("float64", DType::float64);
   nb::class_<Tensor>(m, "Tensor")
       .def_prop_ro("shape", [](T x) { return std::vector<Index>(x.shape().begin(), x.shape().end()); })
-      .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("is_constant", &Tensor::is_constant)
       .def("item", &Tensor::item, Unlocked());
   bind_element_wise(m);

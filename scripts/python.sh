@@ -16,7 +16,7 @@ need_torch() {
   "${install[@]}" torch numpy scipy safetensors matplotlib pytest mypy ruff nanobind scikit-build-core auditwheel patchelf \
     gemmi einops ml-collections biotite rdkit optree pydantic transformers==5.27.1 \
     lightning-utilities omegaconf einx==0.3.0 mashumaro==3.14 modelcif==1.2 biopython numba scikit-learn pandas \
-    chembl_structure_pipeline==1.2.2 click requests
+    chembl_structure_pipeline==1.2.2 click requests expecttest hypothesis
   # Only their layers and Boltz's command are used, which need no more than the above.
   "${install[@]}" --no-deps --ignore-requires-python boltz==2.2.1 openfold3==0.5.1 protenix==2.0.0 \
     pytorch-lightning==2.5.0 torchmetrics fairscale==0.4.13 \

@@ -1,6 +1,7 @@
 """The PyTorch twins of models.cpp.
 
-    pairgrad-models NAME --save FILE.npz && python models.py NAME FILE.npz [--compile BACKEND] [--seconds S] [--threads N]
+    pairgrad-models NAME --save FILE.npz
+    python models.py NAME FILE.npz [--compile BACKEND] [--seconds S] [--threads N]
 
 Prints the same JSON line, and the largest difference from pairgrad's first gradients, relative to their largest.
 For time, set MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=2147483647, which favours PyTorch; for memory, do not.

@@ -1,4 +1,4 @@
-"""Fast pair modules on a CPU. The PyTorch layers, and `accelerate`, are in `pairgrad.torch`."""
+"""Fast pair models on a CPU. `accelerate`, the back end and the PyTorch layers are in `pairgrad.torch`."""
 
 from ._core import instruction_set, release_cached_memory
 from ._core import version as __version__

@@ -1,6 +1,7 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from torch import Tensor
+import torch
 
 version: str
 
@@ -9,20 +10,27 @@ def use_openmp_of(library: str, /) -> None: ...
 def instruction_set() -> str: ...
 def release_cached_memory() -> None: ...
 
+class Error(RuntimeError): ...
+
+class Tensor:
+    shape: list[int]
+    is_constant: bool
+
+    def item(self) -> float: ...
+
+def __getattr__(name: str) -> Any: ...  # DType, vjp and the operations
+
 class Formula:
     def __init__(self, kind: str, options: Mapping[str, bool | int | float | str], seed: int, /) -> None: ...
     @property
     def settings(self) -> dict[str, str]: ...
-    def take_weights(self) -> list[tuple[str, Tensor]]: ...
+    def take_weights(self) -> list[tuple[str, torch.Tensor]]: ...
+    def __call__(
+        self, weights: Sequence[Tensor], inputs: Sequence[Tensor | None], seed: int | None, /
+    ) -> list[Tensor]: ...
 
 class Pass:
     def forward(
-        self,
-        formula: Formula,
-        given: Sequence[Tensor],
-        present: Sequence[bool],
-        wanted: Sequence[bool],
-        seed: int | None,
-        /,
-    ) -> list[Tensor]: ...
-    def backward(self, cotangents: Sequence[Tensor], /) -> list[Tensor]: ...
+        self, formula: Callable[[list[Tensor]], list[Tensor]], capsules: Sequence[Any], wanted: Sequence[bool], /
+    ) -> list[torch.Tensor]: ...
+    def backward(self, capsules: Sequence[Any], /) -> list[torch.Tensor | None]: ...

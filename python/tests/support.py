@@ -18,10 +18,10 @@ def assert_close(found, expected, tolerance=1e-4):
         assert (a - b).abs().max() <= tolerance * b.abs().max().clamp(min=1)
 
 
-def inputs():
+def inputs(n=N):
     """The single, the pair, and their masks."""
-    mask = torch.tensor([[1.0] * N, [1.0] * (N - 2) + [0.0] * 2])
-    return torch.randn(2, N, SINGLE), torch.randn(2, N, N, PAIR), mask, mask[:, :, None] * mask[:, None]
+    mask = torch.tensor([[1.0] * n, [1.0] * (n - 2) + [0.0] * 2])
+    return torch.randn(2, n, SINGLE), torch.randn(2, n, n, PAIR), mask, mask[:, :, None] * mask[:, None]
 
 
 def unmasked(outputs, data):
@@ -30,7 +30,7 @@ def unmasked(outputs, data):
 
 def with_gradients(module, call, data):
     single, pair = (x.clone().requires_grad_() for x in data[:2])
-    outputs = unmasked(call(module, single, pair, *data[2:]), data)
+    outputs = call(module, single, pair, *data[2:])
     loss = sum(x.sin().sum() for x in outputs)
     return [*outputs, *torch.autograd.grad(loss, [single, pair, *module.parameters()])]
 
@@ -54,10 +54,6 @@ def protenix():
     from protenix.model.modules.pairformer import PairformerBlock
 
     block = PairformerBlock(3, PAIR, SINGLE, c_hidden_mul=PAIR, c_hidden_pair_att=3, no_heads_pair=2)
-    # Its single track takes no mask, so would read the masked pairs.
-    block.attention_pair_bias.register_forward_pre_hook(
-        lambda _, args, kwargs: (args, kwargs | {"z": kwargs["z"] * inputs()[3][..., None]}), with_kwargs=True
-    )
     return block, lambda m, s, z, mask, pair_mask, **options: m(s, z, pair_mask, **options)
 
 

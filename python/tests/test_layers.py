@@ -2,7 +2,10 @@
 
 import copy
 import json
+import os
 import pickle
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -13,7 +16,7 @@ from support import assert_close, randomized
 from torch.utils.checkpoint import checkpoint
 
 import pairgrad.torch as pg
-from pairgrad.torch import bridge
+from pairgrad.torch import passes
 
 DATA = Path(__file__).parents[2] / "tests/data"
 
@@ -77,6 +80,36 @@ def test_gradcheck(recompute):
 
     given = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for shape in [(3, 4), (3, 3, 4)]]
     assert torch.autograd.gradcheck(call, [*given, *module.parameters()], fast_mode=True)
+    assert torch.autograd.gradgradcheck(call, [*given, *module.parameters()], fast_mode=True)
+
+
+def test_an_exported_program_gives_gradients_that_its_example_did_not_need():
+    module, x = randomized(pg.Transition(8)), torch.randn(3, 8)
+    exported = torch.export.export(module, (x,)).module()
+    assert_close(results(module, x, exported)[:2], results(module, x)[:2])
+
+
+def test_dropout_under_another_default_device():
+    module, x = block(), torch.randn(4, 4, 8)
+    torch.manual_seed(1)
+    expected = module(x)
+    torch.manual_seed(1)
+    with torch.device("meta"):
+        assert torch.equal(module(x), expected)
+
+
+def test_a_preloaded_openmp_runtime_is_the_one_used(tmp_path):
+    """PyTorch's launcher preloads Intel's. This one runs each parallel region on its caller, and says so."""
+    (tmp_path / "omp.cpp").write_text(
+        '#include <cstdio>\nextern "C" int omp_get_thread_num() { return 0; }\n'
+        'extern "C" void GOMP_parallel(void (*f)(void*), void* x, unsigned, unsigned) { std::puts("mine"); f(x); }'
+    )
+    subprocess.run(["c++", "-shared", "-fPIC", "-o", tmp_path / "omp.so", tmp_path / "omp.cpp"], check=True)
+    program = (
+        "import torch, pairgrad.torch; torch.set_num_threads(2)\npairgrad.torch.Transition(32)(torch.empty(10_000, 32))"
+    )
+    environment = os.environ | {"LD_PRELOAD": str(tmp_path / "omp.so")}
+    assert "mine" in subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
 
 
 def test_dropout_follows_the_mode_and_the_seed():
@@ -118,7 +151,7 @@ def test_checkpointing_drops_the_pass_and_keeps_the_gradients(reentrant):
     expected = [y.detach() for y in results(module, x)]
     torch.manual_seed(1)
     y = checkpoint(module, x, use_reentrant=reentrant)
-    assert not bridge._tickets
+    assert not passes._tickets
     y.sin().sum().backward()
     assert_close([y, x.grad, *(p.grad for p in module.parameters())], expected, 0)
 
@@ -214,9 +247,7 @@ def test_a_whole_graph_compiles():
 
 def test_mistakes_are_named():
     module, x = block(), torch.randn(5, 5, 8, requires_grad=True)
-    (gradient,) = torch.autograd.grad(module(x).sum(), x, create_graph=True)
     for mistake, message in [
-        (lambda: gradient.sum().backward(), "no second derivative"),
         (lambda: module(x[:4]), r"must be \[..., N, N, 8\], but is \[4, 5, 8\]$"),
         (lambda: module(x, torch.ones(5)), r"the mask must be \[5, 5\]"),
         (lambda: module(x, torch.full((5, 5), 0.5)), "holds 0.5"),

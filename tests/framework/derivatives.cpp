@@ -102,6 +102,20 @@ TEST_CASE("a gradient taken under NoGrad is a constant, and one taken under a ta
   CHECK(tape.backward(slope() * constant)[weight].item() == 4 * 12);
 }
 
+TEST_CASE("a parameter that stands for a tensor makes a module a function of its weights") {
+  pg::Rng rng(0);
+  const pg::Linear layer(1, 1, rng, {.bias = false});
+  const auto loss = [&](const Tensor& weights) {
+    pg::Linear copy = layer;
+    copy.weights = pg::Parameter::standing_for(weights);
+    return pg::sum(pg::pow(copy(pg::full({1}, 2)), 3));
+  };
+  const Tensor weights = pg::full({1, 1}, 0.5);
+  CHECK(pg::grad(loss, weights).item() == 6);
+  CHECK(pg::hessian(loss, weights).item() == 24);
+  CHECK_THROWS_AS(pg::Parameter::standing_for(weights).assign(weights), pg::Error);
+}
+
 TEST_CASE("second derivatives hold with masks, dropout and recompute, inside and out") {
   pg::Rng rng(0);
   const pg::PairStack stack({.blocks = 1, .block = {.channels = 4, .heads = 2, .swiglu = true}, .recompute = true},

@@ -67,6 +67,18 @@ TEST_CASE("a reduction is cut along what it reduces, also after its tape has clo
   CHECK(peak_bytes([&] { CHECK(pg::mean(values > 3).item() == 0); }) < bytes);
 }
 
+TEST_CASE("a product with a large result is not cut along what it sums") {
+  pg::Rng rng(0);
+  const Tensor left = pg::randn({128, 160, 160}, rng);
+  const Tensor pair = pg::randn({80, 160, 128}, rng);
+  const pg::Linear gate(128, 128, rng), projection(128, 128, rng);
+  const Threads one(1);
+  const double bytes = peak_bytes([&] {
+    pg::compute(pg::matmul(left, pg::permute(pg::sigmoid(gate(pair)) * projection(pair), {2, 1, 0})));
+  });
+  CHECK(bytes < 3.5 * 4 * pair.size());  // Partial sums in float64 would take four times the result alone.
+}
+
 // The planner may compute whatever is held, so holding the value would cost the last layer's forward pass.
 TEST_CASE("under a tape, grad lets go of its function's value before it works backward") {
   class Watcher final : pg::Observer {

@@ -47,16 +47,18 @@ def refuse_cpu_autocast(torch: Any) -> None:
 
 
 def watch_calls(torch: Any) -> None:
+    try:  # At once, so that the back end sees every autograd.Function that the program goes on to define
+        if "pairgrad.torch" not in sys.modules:  # Or else that is what is importing PyTorch
+            importlib.import_module("pairgrad.torch")
+    except ImportError as error:
+        print(f"pairgrad: {sys.executable} cannot import it: {error}", file=sys.stderr)
+        return
     call = torch.nn.Module.__call__
     seen: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def swap(model: Any) -> None:
-        try:
-            from pairgrad.torch.swapping import swap_within
-        except ImportError as error:
-            torch.nn.Module.__call__ = call
-            print(f"pairgrad: {sys.executable} cannot import it: {error}", file=sys.stderr)
-            return
+        from pairgrad.torch.swapping import swap_within
+
         known = {name for name, module in model.named_modules() if id(module) in seen}
         result = swap_within(model)
         seen.update({id(module): module for module in model.modules()})

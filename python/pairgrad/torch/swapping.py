@@ -79,7 +79,7 @@ def _blocks(module: nn.Module, is_block: bool) -> Iterator[nn.Module]:
 
     Those are what a model repeats. A block within a block counts only when it is called by itself.
     """
-    if is_block and type(module).forward is not nn.Module.forward:
+    if is_block and next(each for each in type(module).__mro__ if "forward" in vars(each)) is not nn.Module:
         yield module
     for child in module.children():
         yield from _blocks(child, _is_composite(child) and (_is_stack(module) or not _holds_a_stack(child)))
@@ -107,5 +107,12 @@ def _accelerated(original: Any) -> Any:
         # A program that knows nothing of pairgrad must write files that do not need it.
         return object.__new__ if "PAIRGRAD_RUN_LOG" in os.environ else _blank, (original,), self.__getstate__()
 
+    def plain(self: Any) -> Any:
+        """What `torch.jit.script` compiles in its place."""
+        module = object.__new__(original)
+        vars(module).update(vars(self))
+        return module
+
     members = {"__module__": original.__module__, "__qualname__": original.__qualname__, "_before_pairgrad": original}
-    return type(original)(original.__name__, (original,), members | {"forward": forward, "__reduce_ex__": reduce})
+    members |= {"forward": forward, "__reduce_ex__": reduce, "__prepare_scriptable__": plain}
+    return type(original)(original.__name__, (original,), members)

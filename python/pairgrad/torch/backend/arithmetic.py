@@ -31,8 +31,8 @@ def _comparison(name: str) -> None:
         tensors = (
             Layout(x.shape, x.shape, x.dtype, False).empty("meta") if isinstance(x, Term) else x for x in (input, other)
         )
-        dtype = torch.result_type(*tensors)  # type: ignore[call-overload]
-        return getattr(op, name)(typed(input, dtype), typed(other, dtype))  # type: ignore[no-any-return]
+        dtype = torch.result_type(*tensors)  # type: ignore[arg-type]
+        return getattr(op, name)(typed(input, dtype), typed(other, dtype))
 
 
 for _name in "abs acos cos erf exp floor log log1p neg rsqrt sigmoid sign sin sqrt square tanh relu".split():

@@ -143,7 +143,7 @@ def _attend(
 
 
 def _kernel_options(steps: list[Any]) -> tuple[Tensor | None, Tensor | None, bool, float] | None:
-    """The bias, the mask and the scale. None if a query sees no key, for which each way of masking has its own result."""
+    """The bias, the mask and the scale. None if a query sees no key, where each way of masking has its own result."""
     scale, biases, masks, finite, fills, lowest = 1.0, [], [], [], [], 0.0
     for operation, *_, x in steps:
         if operation in (_core.mul, _core.div):
@@ -170,4 +170,4 @@ def _kernel_options(steps: list[Any]) -> tuple[Tensor | None, Tensor | None, boo
 
 
 def _over_all(reduction: Any, x: Tensor) -> float:
-    return reduction(_core.stop_gradient(x), list(range(len(x.shape))), False).item()  # type: ignore[no-any-return]
+    return reduction(_core.stop_gradient(x), list(range(len(x.shape))), False).item()

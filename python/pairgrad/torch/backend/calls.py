@@ -91,7 +91,7 @@ class Call:
         arguments, options = self._arguments(tensors)
         with torch.set_grad_enabled(self.with_gradients and torch.is_grad_enabled()):
             result = self.function(*arguments, **options)
-        return result if self.container else [result]  # type: ignore[no-any-return]
+        return result if self.container else [result]
 
     def in_pairgrad(self, inputs: Sequence[Term]) -> Sequence[Term]:
         if not self.with_gradients:

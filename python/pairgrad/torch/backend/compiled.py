@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from .placeholders import layout_of, promise_of
 from .recording import Recording, is_recording, run_recorded
@@ -21,6 +22,7 @@ def compile_graph(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) ->
     recording, and go straight to the formula.
     """
     _trace_for_all_lengths(graph)
+    _record_within_checkpoints(graph)
     shortcuts: dict[Any, Callable[[Sequence[Any]], Any]] = {}
 
     def run(*args: Any) -> Any:
@@ -50,14 +52,15 @@ def _trace_for_all_lengths(graph: torch.fx.GraphModule) -> None:
     Fixed sizes are worth nothing here, so this shows it other sizes at once and has it start again. A new length then
     needs no new trace. `dynamic=False` turns this off.
     """
-    from torch._dynamo import config, exc, symbolic_convert
+    try:  # None of this is public. Without it, the second length waits for one more trace.
+        from torch._dynamo.exc import TensorifyScalarRestartAnalysis  # The one restart that a back end may ask for
+        from torch._dynamo.pgo import FrameStateSizeEntry, auto_dynamic, update_automatic_dynamic
 
-    restart = getattr(exc, "TensorifyScalarRestartAnalysis", None)  # The one kind that a back end may raise, since 2.6
-    tracer = getattr(symbolic_convert.tls, "current_tx", None)
-    if not (restart and tracer and config.automatic_dynamic_shapes and config.assume_static_by_default):
+        tracer = torch._dynamo.symbolic_convert.InstructionTranslator.current_tx()
+    except (ImportError, AttributeError):
         return
-    from torch._dynamo.pgo import FrameStateSizeEntry, auto_dynamic, update_automatic_dynamic
-
+    if not (tracer and torch._dynamo.config.automatic_dynamic_shapes and torch._dynamo.config.assume_static_by_default):
+        return
     has_changed = False
     for node in graph.graph.find_nodes(op="placeholder"):
         x, argument = node.meta.get("example_value"), node.meta.get("grapharg")
@@ -69,7 +72,20 @@ def _trace_for_all_lengths(graph: torch.fx.GraphModule) -> None:
             seen.size, has_changed = (auto_dynamic,) * x.dim(), True
     if has_changed:
         tracer.speculation_log.clear()
-        raise restart
+        raise TensorifyScalarRestartAnalysis
+
+
+def _record_within_checkpoints(graph: torch.fx.GraphModule) -> None:
+    """A checkpointed function is a graph of its own, to be recorded in the forward pass and again in the backward."""
+    for node in graph.graph.nodes:
+        if node.op == "call_function" and getattr(node.target, "__name__", "") == "tag_activation_checkpoint":
+            if "_checkpoint_context_fn" not in getattr(graph, node.args[0].target).meta:
+                node.target, node.kwargs = _checkpoint, {}
+    graph.recompile()
+
+
+def _checkpoint(body: torch.fx.GraphModule, *args: Any) -> Any:
+    return checkpoint(lambda *given: run_recorded(body.forward, "a graph", given, {}), *args, use_reentrant=False)
 
 
 def _shortcut(recording: Recording, args: Sequence[Any], results: Any) -> Callable[[Sequence[Any]], Any] | None:

@@ -42,7 +42,7 @@ def placeholder(promise: Promise) -> Tensor:
     shape, strides, dtype, requires_grad = promise.layout
     x = Tensor._make_wrapper_subclass(_Hollow, shape, strides, dtype=dtype, requires_grad=requires_grad)
     x.__class__ = Tensor  # type: ignore[assignment]
-    x.__torch_dispatch__ = promise  # type: ignore[method-assign, assignment]
+    x.__dict__["__torch_dispatch__"] = promise
     if promise.sharers is not None:
         promise.sharers.append(weakref.ref(x))
     return x
@@ -58,7 +58,7 @@ def real_of(x: Tensor) -> Tensor:
     return x if promise is None or promise.real is None else promise.real
 
 
-def become(x: Tensor, real: Tensor) -> Tensor:
+def become(x: Any, real: Any) -> Any:
     """Turns a placeholder into its tensor, wherever the program has put it. Returns the one that has the numbers."""
     if x._use_count() == 1 and real._use_count() == 1:
         torch._C._swap_tensor_impl(x, real)
@@ -76,7 +76,8 @@ def become(x: Tensor, real: Tensor) -> Tensor:
                 'Import that earlier, or use torch.compile(model, backend="pairgrad") in place of accelerate'
             )
         del leaf
-        _link(real, x.requires_grad_(False))
+        with torch.autograd._unsafe_preserve_version_counter(x):  # A checkpoint may have saved it.
+            _link(real, x.requires_grad_(False))
     return real
 
 

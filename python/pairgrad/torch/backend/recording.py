@@ -35,6 +35,7 @@ _QUESTIONS = {
 # These make a tensor like their first argument, without reading it.
 _IMITATIONS = {torch.empty_like, torch.rand_like, torch.randn_like, Tensor.new_empty, Tensor.new_tensor}
 _TAKEN = TRANSLATIONS.keys() | OUT_OF_PLACE.keys()
+_redispatch = getattr(torch.overrides, "redispatch_function", None)  # Not in older releases
 
 
 class _Thread(threading.local):
@@ -67,6 +68,9 @@ class Recording(TorchFunctionMode):
         reason = "pairgrad lacks it"
         if current_scopes() != self.scopes:
             reason = obstacle() or "it is inside a scope that the block opened, such as a checkpoint"
+        elif function is nn.functional.multi_head_attention_forward and _redispatch:
+            with self:  # It is written in Python, so its own calls can be noted.
+                return _redispatch(function, types, args, kwargs)
         elif function in _TAKEN:
             try:
                 return self._take(function, args, kwargs)
@@ -81,9 +85,9 @@ class Recording(TorchFunctionMode):
 
         def note_tensor(x: Any) -> Layout:
             promise = promise_of(x)
-            layout = (
-                promise.layout if promise and promise.real is None and promise.flush == self.flush else layout_of(x)
-            )
+            if promise and (promise.real is not None or promise.flush != self.flush):
+                x, promise = real_of(x), None
+            layout = promise.layout if promise else layout_of(x)
             found.append((x, layout, promise))
             return layout
 
@@ -226,7 +230,7 @@ def _with_pause(method: Any) -> Any:
     return paused
 
 
-# PyTorch tells a mode nothing of these calls, and links their gradients to the tensors that it sees. Those must be real.
-torch.autograd.Function.apply = classmethod(_with_pause(vars(torch.autograd.Function)["apply"]))  # type: ignore
+# PyTorch tells a mode nothing of these calls, and links their gradients to the tensors given, which must be real.
+torch.autograd.Function.apply = classmethod(_with_pause(vars(torch.autograd.Function)["apply"]))
 for _scripted in torch._C.ScriptFunction, torch._C.ScriptMethod:
     _scripted.__call__ = _with_pause(vars(_scripted)["__call__"])  # type: ignore[method-assign]

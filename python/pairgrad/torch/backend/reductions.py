@@ -22,7 +22,7 @@ def _reduced(x: Term, dims: Dims) -> list[int]:
 def _reduction(name: str, operation: str) -> None:
     @takes(name)
     def translation(out: Layout, input: Term, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Term:
-        return getattr(op, operation)(typed(input, out.dtype), _reduced(input, dim), keepdim)  # type: ignore[no-any-return]
+        return getattr(op, operation)(typed(input, out.dtype), _reduced(input, dim), keepdim)
 
 
 def _extreme(name: str) -> None:
@@ -58,14 +58,14 @@ def _spread(name: str, operation: str) -> None:
         require(not isinstance(dim, bool))
         less = float(unbiased if correction is None else correction)
         require(less < math.prod(input.shape) / math.prod(out.shape))
-        return getattr(op, operation)(input, _reduced(input, dim), less, keepdim)  # type: ignore[no-any-return]
+        return getattr(op, operation)(input, _reduced(input, dim), less, keepdim)
 
 
 def _along(names: str, operation: str) -> None:
     @takes(names)
     def translation(out: Layout, input: Term, dim: int, dtype: Any = None, *, _stacklevel: int = 0) -> Term:
         require(dim is not None and out.dtype != torch.bool)
-        return getattr(op, operation)(typed(input, out.dtype), *axes(input, dim))  # type: ignore[no-any-return]
+        return getattr(op, operation)(typed(input, out.dtype), *axes(input, dim))
 
 
 for _name in "sum mean any all logsumexp".split():

@@ -1,4 +1,4 @@
-"""PyTorch's scopes that change what a call means. A noted call runs later, so it may be noted only where they are plain."""
+"""PyTorch's scopes that change what a call means. A call runs later, so it is noted only where they are plain."""
 
 import contextlib
 from collections.abc import Iterator

@@ -45,6 +45,7 @@ def require(condition: object, otherwise: str = "pairgrad lacks this form of it"
 
 def takes(names: str) -> Callable[[Translation], Translation]:
     """A bare name stands for the function of `torch`, the method of `Tensor`, and that method's in-place form."""
+    homes: dict[str, list[Any]]
     homes = {"": [torch, Tensor], "F": [torch.nn.functional], "linalg": [torch.linalg], "Tensor": [Tensor]}
 
     def enter(translation: Translation) -> Translation:

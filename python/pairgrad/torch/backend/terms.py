@@ -108,7 +108,7 @@ def formula_of(inputs: Sequence[Term], outputs: Sequence[Term]) -> Formula:
         for operation, arguments, place, spent in steps:
             values[place] = operation(*[values[i] for i in arguments])
             for i in spent:
-                values[i] = None  # type: ignore[call-overload]
+                values[i] = None
         return [values[i] for i in results]
 
     return formula
