@@ -33,7 +33,8 @@ int main() {
   const pg::Tensor target = teacher(pair);
 
   const pg::GradcheckReport report = pg::gradcheck(model, pair);
-  std::cout << report << '\n';
+  const pg::Tensor slope = pg::grad([&](const pg::Tensor& x) { return pg::sum(model(x)); }, pair);
+  std::cout << report << "\nthe steepest slope is " << pg::max(pg::abs(slope)).item() << '\n';
 
   const auto loss = [&] { return pg::mean(pg::square(model(pair) - target)); };
   const double before = loss().item();
