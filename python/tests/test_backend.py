@@ -6,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy
 import pytest
 import torch
 import torch.nn.functional as F
@@ -14,7 +15,7 @@ from torch import nn
 from torch._dynamo.utils import counters
 
 from pairgrad import _core
-from pairgrad.torch import report
+from pairgrad.torch import accelerate, report
 from pairgrad.torch.backend import run_recorded
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks/wide"))
@@ -181,16 +182,93 @@ def indexes(x):
     return y[rows, columns], y[None, ..., columns], y[1, columns], y[rows, 1:], torch.addmm(x[0, :3], x, x.t())
 
 
+def hooks_a_used_tensor(x):
+    hidden = x.sin()
+    y = hidden.exp()
+    hidden.register_hook(lambda grad: 3 * grad)
+    return y, *torch.autograd.grad(y.sum(), hidden, retain_graph=True)
+
+
+def sits_on_bounds(x):
+    y = x.relu()
+    return y.clamp(min=0), (x - x.detach()).clamp(0, 1), x.clamp(max=x.detach()), (y.detach() / y.detach()).sign()
+
+
+def reuses_a_numpy_buffer(x):
+    buffer, results = numpy.zeros(4, "float32"), []
+    for i in range(3):
+        buffer[:] = i
+        results.append(x + torch.from_numpy(buffer)[None])
+    return results
+
+
+def keeps_a_statistic(x):
+    mean = torch.tensor([1.0, 2, 3, 4])
+    y = torch.special.ndtr(x - mean)
+    mean.lerp_(x.detach().mean(0), 0.1)
+    return y, mean
+
+
+def wants_memory(x):
+    return nn.Parameter(torch.ones(4)) * x, torch.from_dlpack(torch.to_dlpack(x.detach() * 2))
+
+
 SCRIPTED, TRACED = torch.jit.script(nn.Linear(4, 2)), torch.jit.trace(torch.tanh, torch.ones(1))
 AWKWARD = [writes_through_a_view, writes_over_its_argument, writes_over_its_own, keeps_a_copy, looks_at_numbers]
 AWKWARD += [stops_gradients, draws_numbers, has_a_custom_function, has_a_script, uses_vmap, differentiates]
-AWKWARD += [uses_a_thread, autocasts, indexes]
+AWKWARD += [uses_a_thread, autocasts, indexes, hooks_a_used_tensor, sits_on_bounds, reuses_a_numpy_buffer]
+AWKWARD += [keeps_a_statistic, wants_memory]
 
 
 @pytest.mark.parametrize("function", AWKWARD)
 def test_awkward_code_means_what_it_did(function):
     counts = agree(function, torch.randn(3, 4))
     assert function is not writes_over_its_own or not counts.left
+
+
+def test_results_are_linked_as_they_would_be():
+    weight, state = torch.ones(3, requires_grad=True), torch.ones(3)
+
+    def step(state):
+        hidden = state.detach() * weight
+        return hidden, 2 * hidden, weight.cos()
+
+    for _ in range(2):  # The second step must not reach back into the first.
+        hidden, state, other = run_recorded(step, "test", [state], {})
+        hidden.retain_grad()
+        state.sum().backward()
+        other.sum().backward()
+        assert hidden.grad.tolist() == [2, 2, 2]
+
+
+def test_what_a_failed_call_has_stored_is_real():
+    x, stored = torch.ones(2), []
+    with pytest.raises(ZeroDivisionError):
+        run_recorded(lambda: stored.append(x + 1) or 1 / 0, "test", (), {})
+    x.zero_()
+    assert stored[0].tolist() == [2, 2]
+
+
+def test_pytorchs_tracer_leaves_pairgrads_own_code_alone():
+    class Printing(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: print() or 2 * x)
+        backward = staticmethod(lambda ctx, grad: 2 * grad)
+
+    def step(x):
+        Printing.apply(x.sin()).exp().sum().backward()
+        return x.grad
+
+    compiled, eager = (f(torch.ones(2, requires_grad=True)) for f in (torch.compile(step, backend="pairgrad"), step))
+    assert_close([compiled], [eager])
+
+
+def test_an_encoder_that_makes_nested_tensors():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2).eval()
+    x, padding = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
+    with torch.no_grad():
+        expected = encoder(x, src_key_padding_mask=padding)
+        accelerate(encoder)
+        assert_close([encoder(x, src_key_padding_mask=padding)], [expected])
 
 
 def test_pytorchs_own_layers():
@@ -208,6 +286,7 @@ def test_errors_are_pytorchs():
         (lambda: x.exp() @ x, RuntimeError, "cannot be multiplied"),
         (lambda: x.exp()[torch.tensor([0]), torch.tensor([5])], IndexError, "out of bounds"),
         (lambda: x.exp() @ x.t().double(), RuntimeError, "same dtype"),
+        (lambda: x.long().softmax(0), RuntimeError, "not implemented"),
     ]:
         with pytest.raises(error, match=message):
             run_recorded(mistake, "test", (), {})

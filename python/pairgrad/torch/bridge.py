@@ -29,7 +29,6 @@ class Blueprint(NamedTuple):
     """What a spec stands for: the module's formula, and the paths and shapes of its weights, in order."""
 
     kind: str
-    options: dict[str, Any]
     formula: _core.Formula
     shapes: dict[str, tuple[int, ...]]
 
@@ -52,7 +51,7 @@ def initial_weights(spec: str, seed: int) -> dict[str, Tensor]:
     kind, options = json.loads(spec)
     formula = _core.Formula(kind, options, seed)
     weights = dict(formula.take_weights())
-    _blueprints[spec] = Blueprint(kind, options, formula, {path: tuple(x.shape) for path, x in weights.items()})
+    _blueprints[spec] = Blueprint(kind, formula, {path: tuple(x.shape) for path, x in weights.items()})
     return weights
 
 

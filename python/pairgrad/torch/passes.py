@@ -39,7 +39,10 @@ def _lent(x: Tensor) -> Any:
 def _start(formula: Formula, given: Sequence[Tensor], wanted: Sequence[bool]) -> tuple[_core.Pass, list[Tensor]]:
     _core.set_threads(torch.get_num_threads())
     recorded = _core.Pass()
-    return recorded, recorded.forward(formula, [_lent(x) for x in given], wanted)
+    outputs = recorded.forward(formula, [_lent(x) for x in given], wanted)
+    for y in outputs:
+        y.untyped_storage().from_pairgrad = True  # type: ignore[attr-defined]
+    return recorded, outputs
 
 
 def _identity(given: Sequence[Tensor], wanted: Sequence[bool]) -> object:
@@ -125,6 +128,7 @@ class _Node(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
+    @torch._disable_dynamo
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         ticket, *given = ctx.saved_tensors
         wanted = ctx.needs_input_grad[2:]

@@ -35,10 +35,10 @@ def _comparison(name: str) -> None:
         return getattr(op, name)(typed(input, dtype), typed(other, dtype))
 
 
-for _name in "abs acos cos erf exp floor log log1p neg rsqrt sigmoid sign sin sqrt square tanh relu".split():
+for _name in "abs acos cos erf exp floor log log1p neg rsqrt sigmoid sin sqrt square tanh relu".split():
     _unary(_name, getattr(op, _name))
 _unary("F.relu", op.relu)
-_unary("F.silu", op.silu)
+_unary("sign", lambda x: op.where(op.isnan(x), 0, op.sign(x)))
 _unary("reciprocal", lambda x: op.div(1, x))
 _binary("div divide true_divide", op.div)
 _binary("remainder __mod__", op.remainder)
@@ -68,7 +68,7 @@ def mul(out: Layout, input: Value, other: Value) -> Term:
 
 @takes("sub subtract")
 def sub(out: Layout, input: Value, other: Value, *, alpha: float = 1) -> Term:
-    require(out.dtype != torch.bool)
+    require(not any(isinstance(x, bool) or getattr(x, "dtype", None) == torch.bool for x in (input, other)))
     if alpha != 1:
         return add(out, input, other, alpha=-alpha)
     return op.sub(typed(input, out.dtype), typed(other, out.dtype))
@@ -85,7 +85,12 @@ def power(out: Layout, input: Value, exponent: Value) -> Term:
 OUT_OF_PLACE |= {Tensor.__ipow__: Tensor.pow, Tensor.__iand__: Tensor.__and__, Tensor.__ior__: Tensor.__or__}
 
 
-@takes("F.gelu")
+@takes("F.silu", floats=True)
+def silu(out: Layout, input: Term) -> Term:
+    return op.silu(input)
+
+
+@takes("F.gelu", floats=True)
 def gelu(out: Layout, input: Term, approximate: str = "none") -> Term:
     if approximate == "none":
         return op.gelu(input)
@@ -94,12 +99,12 @@ def gelu(out: Layout, input: Term, approximate: str = "none") -> Term:
     return op.mul(input, op.sigmoid(op.mul(input, factor)))
 
 
-@takes("F.leaky_relu")
+@takes("F.leaky_relu", floats=True)
 def leaky_relu(out: Layout, input: Term, negative_slope: float = 0.01) -> Term:
     return op.leaky_relu(input, negative_slope)
 
 
-@takes("F.softplus")
+@takes("F.softplus", floats=True)
 def softplus(out: Layout, input: Term, beta: float = 1, threshold: float = 20) -> Term:
     scaled = input if beta == 1 else op.mul(input, beta)
     smooth = op.softplus(scaled)
@@ -147,10 +152,33 @@ def masked_fill(out: Layout, input: Term, mask: Term, value: Value) -> Term:
     return where(out, mask, value, input)
 
 
+def _share_at_bound(bound: Any) -> float:
+    """How much of the gradient `clamp` gives to a value on its bound, which differs between PyTorch's releases."""
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), device="cpu", requires_grad=True)
+        shares = x.clamp(min=bound).grad_fn(torch.ones_like(x))  # type: ignore[misc, operator]
+        return float((shares[0] if isinstance(shares, tuple) else shares).detach())
+
+
+_SHARE_AT_NUMBER, _SHARE_AT_TENSOR = _share_at_bound(0), _share_at_bound(torch.zeros((), device="cpu"))
+
+
 @takes("clamp clip")
 def clamp(out: Layout, input: Term, min: Value | None = None, max: Value | None = None) -> Term:
     require(out.dtype != torch.bool)
-    return op.clamp(*(x if x is None else typed(x, out.dtype) for x in (input, min, max)))
+    x: Term = typed(input, out.dtype)
+    low, high = (each if each is None else typed(each, out.dtype) for each in (min, max))
+    clamped = op.clamp(x, low, high)
+    share = _SHARE_AT_TENSOR if isinstance(min, Term) or isinstance(max, Term) else _SHARE_AT_NUMBER
+    if share == 1 or not clamped.needs_gradient:
+        return clamped
+    if share == 0:
+        inside = op.logical_and(
+            op.gt(x, -math.inf if low is None else low), op.lt(x, math.inf if high is None else high)
+        )
+        return op.where(inside, x, op.stop_gradient(clamped))
+    x = x if low is None else op.maximum(x, low)
+    return x if high is None else op.minimum(x, high)
 
 
 @takes("clamp_min")

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from . import arithmetic, reductions, shapes  # noqa: F401 (They fill the table.)
-from .table import OUT_OF_PLACE, TRANSLATIONS, Layout, Unsupported, require
+from .table import FOR_FLOATS, OUT_OF_PLACE, TRANSLATIONS, Layout, Unsupported, require
 from .terms import DTYPES, Term
 
 _PLAIN = {int, str, type(None), type(...), torch.dtype, torch.device, torch.layout, torch.memory_format}
@@ -119,6 +119,8 @@ class Call:
             require(x.dtype in DTYPES, f"a tensor is {x.dtype}")
             require(x.is_meta, "a tensor is not on the CPU")
             require(x.numel() > 0 and x.dim() <= _MOST_AXES, "a tensor is empty, or has too many axes")
+        if self.function in FOR_FLOATS:
+            require(all(x.dtype == tensors[0].dtype and x.is_floating_point() for x in tensors))
         if self.function is torch.nn.functional.scaled_dot_product_attention and result.shape == tensors[0].shape:
             outputs = (
                 [torch.empty_like(tensors[0])] if result.dim() == 4 else outputs

@@ -34,7 +34,7 @@ def compile_graph(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) ->
             return run_recorded(graph.forward, "a graph", args, {})
         if shortcut := shortcuts.get(key):
             return shortcut(args)
-        recording = Recording()
+        recording = Recording(is_graph=True)
         results = recording.call(graph.forward, *args)
         if shortcut := _shortcut(recording, args, results):
             if len(shortcuts) == _MOST_SIZES:

@@ -55,6 +55,8 @@ def promise_of(x: Any) -> Promise | None:
 def real_of(x: Tensor) -> Tensor:
     if (promise := promise_of(x)) and promise.real is None:
         promise.flush()
+        if promise.real is None and promise_of(x):
+            raise RuntimeError("pairgrad: this tensor has no value, since an error stopped the block that made it")
     return x if promise is None or promise.real is None else promise.real
 
 
@@ -71,9 +73,9 @@ def become(x: Any, real: Any) -> Any:
         leaf = get_gradient_edge(x)  # This makes one more holder, unless a node has been linked to `x` already.
         if x._use_count() == holders:
             raise RuntimeError(
-                "pairgrad: a block gave a tensor that needs a gradient to code that cannot be followed: a C++ "
-                "extension, or an autograd.Function whose `apply` was taken before pairgrad.torch was imported. "
-                'Import that earlier, or use torch.compile(model, backend="pairgrad") in place of accelerate'
+                "pairgrad: a block gave a tensor that needs a gradient to code that cannot be followed: another "
+                "thread, a C++ extension, or an autograd.Function whose `apply` was stored before pairgrad.torch was "
+                'imported. Import that earlier, or use torch.compile(model, backend="pairgrad") in place of accelerate'
             )
         del leaf
         with torch.autograd._unsafe_preserve_version_counter(x):  # A checkpoint may have saved it.
@@ -105,6 +107,14 @@ def layout_of(x: Any) -> Layout:
     if not has_memory(x) or x.is_nested or x._is_zerotensor():
         raise Unsupported("a tensor is not dense")
     return Layout(x.shape, x.stride(), x.dtype, x.requires_grad)
+
+
+def is_shared_with_others(x: Tensor) -> bool:
+    """Whether code that PyTorch does not see may write it, as with `from_numpy`. PyTorch cannot resize such memory."""
+    if type(x) is nn.Parameter:  # Which is often mapped from a file
+        return False
+    memory = x.untyped_storage()
+    return not memory.resizable() and not hasattr(memory, "from_pairgrad")
 
 
 def has_memory(x: Tensor) -> bool:

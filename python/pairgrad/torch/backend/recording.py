@@ -18,11 +18,20 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .calls import Call, call_for, form_of
-from .placeholders import Promise, become, has_memory, layout_of, placeholder, promise_of, real_of
+from .placeholders import (
+    Promise,
+    become,
+    has_memory,
+    is_shared_with_others,
+    layout_of,
+    placeholder,
+    promise_of,
+    real_of,
+)
 from .program import Program, Step, program_for
 from .report import tally
 from .scopes import current_scopes, obstacle, within
-from .table import OUT_OF_PLACE, TRANSLATIONS, Layout, Unsupported
+from .table import OUT_OF_PLACE, TRANSLATIONS, Layout, Unsupported, require
 
 # These ask only for what a placeholder has too.
 _QUESTIONS = {
@@ -48,8 +57,9 @@ _thread = _Thread()
 class Recording(TorchFunctionMode):
     """The calls that have been noted and not yet run."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_graph: bool = False) -> None:
         super().__init__()
+        self.is_graph = is_graph  # No code runs but PyTorch's calls.
         self.scopes = current_scopes()
         self.is_paused = False
         self.is_one_program = True  # Nothing has run so far, in pairgrad or in PyTorch.
@@ -100,6 +110,9 @@ class Recording(TorchFunctionMode):
             return first
         if call.in_place and not (promised and promised.is_alone()):
             raise Unsupported("it writes over memory that another tensor shares")
+        if not self.is_graph and any(promise is None and is_shared_with_others(x) for x, _, promise in found):
+            require(not call.is_view, "it is a view of memory that NumPy or the like may write")
+            found = [(x.clone() if not p and is_shared_with_others(x) else x, layout, p) for x, layout, p in found]
         operands = tuple([promise.number if promise else self._input(x, layout) for x, layout, promise in found])
         self.steps.append(Step(call, operands, self.count))
         if call.in_place and promised and first is not None:
@@ -139,7 +152,7 @@ class Recording(TorchFunctionMode):
             args = (promise.layout.empty("cpu"), *args[1:])
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
         # The call may write over any tensor that it gets, so whatever reads one of those must run first.
-        if self.steps and tensors and (not all(map(has_memory, tensors)) or self._readers_of(tensors)):
+        if self.steps and tensors and (not all(map(has_memory, tensors)) or self._reads_any(tensors)):
             writes = function in OUT_OF_PLACE or (name.endswith("_") and not name.endswith("__"))
             self.flush(tensors[:1] if writes else [])
         if any(map(promise_of, tensors)):
@@ -149,11 +162,10 @@ class Recording(TorchFunctionMode):
             tally.leave(function.__self__.__name__ if name in ("__get__", "__set__") else name, reason)
         return result
 
-    def _readers_of(self, tensors: Sequence[Tensor]) -> list[int]:
-        """Which of the inputs share memory with these."""
+    def _reads_any(self, tensors: Sequence[Tensor]) -> bool:
         with torch._C.DisableTorchFunction():
-            memories = {id(each): each for each in (x.untyped_storage() for x in tensors if has_memory(x))}
-            return [i for i, (*_, x) in enumerate(self.inputs.values()) if id(x.untyped_storage()) in memories]
+            memories = {id(each): each for each in (x.untyped_storage() for x in tensors)}
+            return any(id(x.untyped_storage()) in memories for *_, x in self.inputs.values())
 
     def _held(self) -> dict[int, Tensor]:
         return {promise.number: x for reference, promise in self.placeholders if (x := reference()) is not None}
@@ -165,14 +177,16 @@ class Recording(TorchFunctionMode):
 
     def flush(self, doomed: Sequence[Tensor] = ()) -> None:
         """Runs what has been noted. The `doomed` tensors are about to be written over."""
-        if not self.steps:
-            return
+        if self.steps:
+            self._run(doomed)
+
+    @torch._disable_dynamo
+    def _run(self, doomed: Sequence[Tensor]) -> None:
         self.is_one_program = False
-        held, inputs = self._held(), [x for *_, x in self.inputs.values()]
-        with within(self.scopes):
-            copied = self._readers_of(doomed) if doomed and any(x.requires_grad for x in held.values()) else []
-            self.program().run(inputs, lambda number, y: become(held[number], y) if number in held else y, copied)
+        held, inputs, program = self._held(), [x for *_, x in self.inputs.values()], self.program()
         self._clear()
+        with within(self.scopes):
+            program.run(inputs, lambda number, y: become(held[number], y) if number in held else y, doomed)
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """The function's result, which holds placeholders until `flush`."""
@@ -180,6 +194,9 @@ class Recording(TorchFunctionMode):
             outer, _thread.recording = _thread.recording, self
             try:
                 return function(*args, **kwargs)
+            except BaseException:  # What it has stored so far, such as a cache, must be real too.
+                self.flush()
+                raise
             finally:
                 _thread.recording = outer
 
@@ -208,7 +225,9 @@ def run_recorded(function: Callable[..., Any], name: str, args: Sequence[Any], k
     """Calls the function, with as much of it as can be on pairgrad."""
     if is_recording():
         return function(*args, **kwargs)
-    if reason := obstacle():
+    # PyTorch's encoder layers take a nested tensor only if no mode is watching.
+    is_nested = any(isinstance(x, Tensor) and x.is_nested for x in args)
+    if reason := "a tensor is not dense" if is_nested else obstacle():
         tally.leave(name, reason)
         return function(*args, **kwargs)
     recording = Recording()
@@ -217,20 +236,34 @@ def run_recorded(function: Callable[..., Any], name: str, args: Sequence[Any], k
     return result
 
 
-def _with_pause(method: Any) -> Any:
-    @functools.wraps(method)
-    def paused(owner: Any, *args: Any, **kwargs: Any) -> Any:
-        bound = method.__get__(None, owner) if isinstance(owner, type) else method.__get__(owner)
+def _with_pause(function: Callable[..., Any], name: str) -> Any:
+    def paused(*args: Any, **kwargs: Any) -> Any:
         if _thread.recording is None:
-            return bound(*args, **kwargs)
-        tally.leave(getattr(owner, "__name__", "TorchScript"), "it is a custom function, or scripted")
+            return function(*args, **kwargs)
+        tally.leave(name, "its work cannot be noted")
         with _paused():
-            return bound(*args, **kwargs)
+            return function(*args, **kwargs)
 
-    return paused
+    return functools.wraps(function)(torch._disable_dynamo(paused, recursive=False))
 
 
-# PyTorch tells a mode nothing of these calls, and links their gradients to the tensors given, which must be real.
-torch.autograd.Function.apply = classmethod(_with_pause(vars(torch.autograd.Function)["apply"]))
-for _scripted in torch._C.ScriptFunction, torch._C.ScriptMethod:
-    _scripted.__call__ = _with_pause(vars(_scripted)["__call__"])  # type: ignore[method-assign]
+def _wrap_unseen_calls() -> None:
+    """PyTorch tells a mode nothing of these, and they need real tensors: to link gradients to, or for their memory."""
+    custom: Any = torch.autograd.Function
+    method = vars(custom)["apply"]  # Written in Python in some releases, and in C++ in others
+
+    def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+        return method.__get__(None, cls)(*args, **kwargs)
+
+    custom.apply = classmethod(_with_pause(torch._disable_dynamo(apply, recursive=False), "autograd.Function"))
+    for owner, name, title in [
+        (torch._C.ScriptFunction, "__call__", "TorchScript"),
+        (torch._C.ScriptMethod, "__call__", "TorchScript"),
+        (nn.Parameter, "__new__", "Parameter"),
+        (torch.utils.dlpack, "to_dlpack", "to_dlpack"),
+        (torch, "to_dlpack", "to_dlpack"),
+    ]:
+        setattr(owner, name, _with_pause(getattr(owner, name), title))
+
+
+_wrap_unseen_calls()

@@ -22,12 +22,14 @@ def _reduced(x: Term, dims: Dims) -> list[int]:
 def _reduction(name: str, operation: str) -> None:
     @takes(name)
     def translation(out: Layout, input: Term, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Term:
+        require(name != "sum" or out.dtype != torch.bool)
         return getattr(op, operation)(typed(input, out.dtype), _reduced(input, dim), keepdim)
 
 
 def _extreme(name: str) -> None:
     @takes(f"arg{name}")
     def position(out: Layout, input: Term, dim: int, keepdim: bool = False) -> Term:
+        require(input.dtype != torch.bool)
         return op.reshape(getattr(op, f"arg{name}")(input, *axes(input, dim)), out.shape)
 
     @takes(name)
@@ -45,7 +47,7 @@ def _extreme(name: str) -> None:
 
 
 def _spread(name: str, operation: str) -> None:
-    @takes(name)
+    @takes(name, floats=True)
     def translation(
         out: Layout,
         input: Term,
@@ -62,7 +64,7 @@ def _spread(name: str, operation: str) -> None:
 
 
 def _along(names: str, operation: str) -> None:
-    @takes(names)
+    @takes(names, floats=operation != "cumsum")
     def translation(out: Layout, input: Term, dim: int, dtype: Any = None, *, _stacklevel: int = 0) -> Term:
         require(dim is not None and out.dtype != torch.bool)
         return getattr(op, operation)(typed(input, out.dtype), *axes(input, dim))
@@ -80,24 +82,24 @@ _along("log_softmax F.log_softmax", "log_softmax")
 _along("cumsum", "cumsum")
 
 
-@takes("linalg.vector_norm")
+@takes("linalg.vector_norm", floats=True)
 def vector_norm(out: Layout, x: Term, ord: Any = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Term:
     require(ord in (1, 2))
     return op.norm(typed(x, out.dtype), ord, _reduced(x, dim), keepdim)
 
 
-@takes("norm")
+@takes("norm", floats=True)
 def norm(out: Layout, input: Term, p: Any = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> Term:
     return vector_norm(out, input, 2 if p in ("fro", None) else p, dim, keepdim)
 
 
-@takes("linalg.norm")
+@takes("linalg.norm", floats=True)
 def linalg_norm(out: Layout, input: Term, ord: Any = None, dim: Dims = None, keepdim: bool = False) -> Term:
     require(ord is None or len(axes(input, dim)) == 1)  # Over two axes, it is a norm of the matrix.
     return norm(out, input, ord, dim, keepdim)
 
 
-@takes("F.normalize")
+@takes("F.normalize", floats=True)
 def normalize(out: Layout, input: Term, p: float = 2, dim: Dims = 1, eps: float = 1e-12) -> Term:
     return op.div(input, op.clamp(vector_norm(out, input, p, dim, True), eps, None))
 
@@ -107,7 +109,7 @@ def _merged(x: Term | None, last: Sequence[int]) -> Term | None:
     return x if x is None or len(last) == 1 else op.reshape(x, (*x.shape[: -len(last)], math.prod(last)))
 
 
-@takes("F.layer_norm")
+@takes("F.layer_norm", floats=True)
 def layer_norm(
     out: Layout,
     input: Term,
@@ -119,34 +121,33 @@ def layer_norm(
     return op.reshape(op.layer_norm(*(_merged(x, shape) for x in (input, weight, bias)), eps), out.shape)
 
 
-@takes("F.rms_norm")
+@takes("F.rms_norm", floats=True)
 def rms_norm(out: Layout, input: Term, shape: Sequence[int], weight: Term | None = None, eps: Any = None) -> Term:
     return op.reshape(op.rms_norm(_merged(input, shape), _merged(weight, shape), eps), out.shape)
 
 
-@takes("F.linear")
+@takes("F.linear", floats=True)
 def linear(out: Layout, input: Term, weight: Term, bias: Term | None = None) -> Term:
-    require(out.dtype.is_floating_point and weight.rank == 2 and (bias is None or bias.shape == weight.shape[:1]))
+    require(weight.rank == 2 and (bias is None or bias.shape == weight.shape[:1]))
     return op.linear(input, weight.as_weights(), bias)
 
 
-@takes("matmul mm bmm __matmul__")
+@takes("matmul mm bmm __matmul__", floats=True)
 def matmul(out: Layout, input: Term, other: Term) -> Term:
-    require(out.dtype.is_floating_point)
     if input.rank == 1 or other.rank <= 2:
         return op.matmul(input, other)
     return einsum(out, "...ik,...kj->...ij", input, other)
 
 
-@takes("addmm")
+@takes("addmm", floats=True)
 def addmm(out: Layout, input: Term, mat1: Term, mat2: Term, *, beta: float = 1, alpha: float = 1) -> Term:
-    require(out.dtype.is_floating_point and beta == alpha == 1)
+    require(beta == alpha == 1)
     return op.linear(mat1, mat2, input) if input.shape == mat2.shape[1:] else op.add(input, op.matmul(mat1, mat2))
 
 
-@takes("einsum")
+@takes("einsum", floats=True)
 def einsum(out: Layout, equation: str, *operands: Any) -> Term:
-    require(isinstance(equation, str) and out.dtype.is_floating_point)
+    require(isinstance(equation, str))
     terms = operands if isinstance(operands[0], Term) else operands[0]
     inputs, arrow, result = equation.replace(" ", "").partition("->")
     if not arrow:
@@ -162,13 +163,13 @@ def einsum(out: Layout, equation: str, *operands: Any) -> Term:
     )
 
 
-@takes("cross linalg.cross")
+@takes("cross linalg.cross", floats=True)
 def cross(out: Layout, input: Term, other: Term, dim: int | None = None) -> Term:
-    require(out.dtype.is_floating_point and (dim is not None or 3 not in input.shape[:-1]))
+    require(dim is not None or 3 not in input.shape[:-1])
     return op.cross(input, other, -1 if dim is None else dim)
 
 
-@takes("cdist")
+@takes("cdist", floats=True)
 def cdist(out: Layout, x1: Term, x2: Term, p: float = 2, compute_mode: Any = None) -> Term:
     require(p in (1, 2))
     return op.cdist(x1, x2, p)

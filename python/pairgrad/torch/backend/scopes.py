@@ -60,5 +60,8 @@ def within(scopes: Scopes) -> Iterator[None]:
             if now.saving_hooks != scopes.saving_hooks:
                 hooks = scopes.saving_hooks or (torch.Tensor.detach, lambda x: x)
                 stack.enter_context(torch.autograd.graph.saved_tensors_hooks(*hooks))
+        if not scopes.inference:  # Within `__torch_dispatch__`, gradients are switched off at a lower level.
+            for key in _C.DispatchKey.AutogradFunctionality, _C.DispatchKey.ADInplaceOrView:
+                stack.enter_context(_C._SetExcludeDispatchKeyGuard(key, False))
         stack.enter_context(torch.set_grad_enabled(not scopes.inference))
         yield

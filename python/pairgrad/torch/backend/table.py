@@ -18,6 +18,7 @@ Value = Term | bool | int | float
 Dims = int | Sequence[int] | None
 
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {}
+FOR_FLOATS: set[Any] = set()
 # For a function that writes over its first argument, the one that returns a new tensor instead
 OUT_OF_PLACE: dict[Any, Any] = {}
 
@@ -43,8 +44,11 @@ def require(condition: object, otherwise: str = "pairgrad lacks this form of it"
         raise Unsupported(otherwise)
 
 
-def takes(names: str) -> Callable[[Translation], Translation]:
-    """A bare name stands for the function of `torch`, the method of `Tensor`, and that method's in-place form."""
+def takes(names: str, floats: bool = False) -> Callable[[Translation], Translation]:
+    """A bare name stands for the function of `torch`, the method of `Tensor`, and that method's in-place form.
+
+    With `floats`, the tensors must have one float type. The CPU demands that, and the meta device does not.
+    """
     homes: dict[str, list[Any]]
     homes = {"": [torch, Tensor], "F": [torch.nn.functional], "linalg": [torch.linalg], "Tensor": [Tensor]}
 
@@ -55,6 +59,7 @@ def takes(names: str) -> Callable[[Translation], Translation]:
                 function = function if callable(function) else getattr(function, "__get__", None)  # A property's
                 if function:
                     TRANSLATIONS[function] = translation
+                    FOR_FLOATS.update([function] if floats else [])
                     if in_place := getattr(home, f"{name}_", None):
                         OUT_OF_PLACE[in_place] = function
         return translation
@@ -66,6 +71,7 @@ def typed(x: Value, dtype: torch.dtype) -> Any:
     """A term or a number in the given type. PyTorch's rules of promotion are thus the ones that count."""
     if isinstance(x, Term):
         return x if x.dtype == dtype else op.cast(x, DTYPES[dtype])
+    require(not isinstance(x, int) or -(2**63) <= x < 2**63)
     return float(x) if dtype.is_floating_point else bool(x) if dtype == torch.bool else int(x)
 
 

@@ -68,11 +68,12 @@ def listed(terms: Sequence[Term]) -> Term:
     return Term(lambda *values: values, *terms)
 
 
-def in_order(outputs: Sequence[Term]) -> list[Term]:
+def in_order(outputs: Sequence[Term], follows: Callable[[Term], bool] = lambda _: True) -> list[Term]:
     """The terms that the outputs need, in the order in which the program made them."""
-    found, stack = set(outputs), list(outputs)
+    stack = list(filter(follows, outputs))
+    found = set(stack)
     while stack:
-        new = set(stack.pop().inputs) - found
+        new = set(filter(follows, stack.pop().inputs)) - found
         found |= new
         stack += new
     return sorted(found, key=lambda term: term.serial)
