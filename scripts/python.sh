@@ -12,8 +12,8 @@ need_torch() {
     need_apt python3-venv python3-dev
     python3 -m venv "$torch_env"
   fi
-  local install=("$torch_env/bin/python" -m pip install --quiet)
-  "${install[@]}" torch numpy scipy safetensors matplotlib pytest mypy ruff nanobind scikit-build-core auditwheel patchelf \
+  local install=("$torch_env/bin/python" -m pip install --quiet --no-compile)
+  "${install[@]}" torch numpy scipy safetensors matplotlib pytest pytest-xdist mypy nanobind scikit-build-core auditwheel patchelf \
     gemmi einops ml-collections biotite rdkit optree pydantic transformers==5.27.1 \
     lightning-utilities omegaconf einx==0.3.0 mashumaro==3.14 modelcif==1.2 biopython numba scikit-learn pandas \
     chembl_structure_pipeline==1.2.2 click requests expecttest hypothesis
