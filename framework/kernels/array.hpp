@@ -63,7 +63,7 @@ Array cast(const Array& x, DType dtype);
 /// A copy in reverse order along some axes.
 Array flip(const Array& x, const Axes& axes);
 
-/// Writes `from` over `to`, which has the same shape, converting the type.
+/// Writes `from`, which broadcasts to the shape of `to`, over it, converting the type.
 void copy(const Array& from, const Array& to);
 
 /// a + b for two arrays of one shape and type, not bool. Writes over either if it is writable.

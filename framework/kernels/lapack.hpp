@@ -2,7 +2,8 @@
 
 #include "array.hpp"
 
-// Decompositions, by xtensor-blas. Each takes a stack [..., m, n] of finite matrices, and works in float64.
+// Decompositions, by xtensor-blas. Each takes a stack [..., m, n] of finite matrices, and all but `solve` work in
+// float64.
 namespace pairgrad::kernels {
 
 /// u [..., m, k], the values [..., k] from the largest, and vh [..., k, n], for the smaller size k.

@@ -1,7 +1,5 @@
 #include "matmul.hpp"
 
-#include <vector>
-
 #include "../runtime/threads.hpp"
 #include "blas.hpp"
 #include "reduce.hpp"

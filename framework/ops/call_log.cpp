@@ -62,16 +62,6 @@ GradientRule by_fused_rule(const Operation& operation, std::span<const Tensor> g
   };
 }
 
-GradientRule by_plain_rule(const Operation& operation, std::span<const Tensor> inputs, const Tensor& result,
-                           Reads reads) {
-  std::vector<Tensor> kept(inputs.size());
-  for (std::size_t i = 0; i < kept.size(); ++i) kept[i] = reads.input(i) ? inputs[i] : Tensor{};
-  return [rule = operation.rule, kept, result = reads.result ? result : Tensor{}](std::span<Tensor> grads,
-                                                                                  InputGradients& to) {
-    rule(grads[0], {kept, grads[0].shape(), {}, result}, to);
-  };
-}
-
 // The same numbers as a new tensor that depends on `leaf`, and through which outer gradients still reach `x`.
 Tensor variable(const Tensor& x, Identity leaf) {
   Tensor alias = dispatch(identity("argument", x), {x});
@@ -95,8 +85,10 @@ class CallLog::Listener final : Observer {
     log_.nodes_.push_back({operation.name,
                            slots,
                            {log_.slot_of(result)},
-                           operation.rule ? by_plain_rule(operation, inputs, result, operation.reads.given(slots))
-                                          : first_order_only(by_fused_rule(operation, inputs), inputs)});
+                           operation.rule
+                               ? backward_step({.rule = operation.rule, .reads = operation.reads.given(slots)},
+                                               {inputs, operation.shape}, result)
+                               : first_order_only(by_fused_rule(operation, inputs), inputs)});
   }
 
   void recorded(std::string_view name, std::span<const Tensor> inputs, std::span<const Tensor> /*given*/,

@@ -2,7 +2,6 @@
 
 #include "../kernels/convolution.hpp"
 #include "../ops.hpp"
-#include "definition.hpp"
 
 namespace pairgrad {
 namespace {

@@ -4,7 +4,6 @@
 #include "arithmetic.hpp"
 #include "call_log.hpp"
 #include "creation.hpp"
-#include "definition.hpp"
 #include "functions.hpp"
 #include "reductions.hpp"
 #include "types.hpp"

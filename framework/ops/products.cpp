@@ -2,7 +2,6 @@
 
 #include "../kernels/matmul.hpp"
 #include "../kernels/reduce.hpp"
-#include "definition.hpp"
 #include "einsum.hpp"
 #include "reductions.hpp"
 #include "shapes.hpp"

@@ -1,7 +1,5 @@
 #include "types.hpp"
 
-#include "definition.hpp"
-
 namespace pairgrad {
 
 namespace {

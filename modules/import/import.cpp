@@ -2,7 +2,6 @@
 
 #include <regex>
 
-#include "../../framework/io/files.hpp"
 #include "../../framework/ops.hpp"
 #include "foreign_file.hpp"
 
