@@ -73,6 +73,7 @@ if(PAIRGRAD_PROGRAMS)
   pairgrad_refuses(axis-as-flag "sum(x, 0, 1)" "in braces")
   pairgrad_refuses(fraction-as-position "slice(x, 0, 0, 2.5)" "is an integer")
   pairgrad_refuses(assigning-to-an-element "x[0] = x" "(const|no viable overloaded)")
+  pairgrad_refuses(comma-in-a-subscript "x[x.rank(), 0]" "comma-subscript")
   pairgrad_refuses(unnamed-mask "attention(x, x, x, x)" "AttentionOptions")
   pairgrad_refuses(unnamed-mask-in-braces "attention(x, x, x, {x})" "AttentionOptions")
 

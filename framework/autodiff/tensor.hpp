@@ -11,6 +11,13 @@
 #include "../kernels/array.hpp"
 #include "origin.hpp"
 
+// In C++20 `x[i, j]` means `x[j]`, and no overload can tell. Write `x[i][j]`.
+#ifdef __clang__
+#pragma clang diagnostic error "-Wdeprecated-comma-subscript"
+#else
+#pragma GCC diagnostic error "-Wcomma-subscript"
+#endif
+
 namespace pairgrad {
 
 class Tensor;
