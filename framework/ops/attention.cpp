@@ -75,9 +75,10 @@ std::pair<Tensor, Tensor> weights_of(const Tensor& scaled_query, const Tensor& k
   Tensor logits = einsum("...qd,...kd->...qk", scaled_query, key);
   if (bias.defined()) logits += bias;
   if (mask.defined()) logits = where(mask, logits, left_out);
-  if (positions.defined()) logits = where(positions >= arange(logits.shape()[-1]), logits, left_out);
+  const Tensor is_open = positions.defined() ? positions >= arange(logits.shape()[-1]) : Tensor{};
+  if (is_open.defined()) logits = where(is_open, logits, left_out);
   const Tensor is_blind = max(detail::constant(logits), -1, true) == left_out;
-  return {softmax(where(is_blind, 0, logits)), is_blind};
+  return {softmax(where(is_open.defined() ? is_blind && is_open : is_blind, 0, logits)), is_blind};
 }
 
 using FourGradients = std::array<Tensor, 4>;  // Of the query, the key, the value and the bias

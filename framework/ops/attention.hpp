@@ -21,7 +21,8 @@ struct AttentionOptions {
 /// softmax(query · key / sqrt(d) + bias) · value, without ever holding all the logits.
 ///
 /// query [..., H, Q, d], key [..., H, K, d], value [..., H, K, e] -> [..., H, Q, e]. The leading axes broadcast, and
-/// there need be no heads. A query whose keys are all masked, or biased by minus infinity, attends uniformly.
+/// there need be no heads. A query whose keys are all masked, or biased by minus infinity, attends uniformly:
+/// to all keys, or under `causal` to those up to its own.
 Tensor attention(Tensor query, Tensor key, Tensor value, const AttentionOptions& options = {});
 
 }  // namespace pairgrad

@@ -67,12 +67,14 @@ def conv(p, o, x, mask=None):
     return (F.conv1d if rank == 1 else F.conv2d)(padded, weights, p["bias"], dilation=o["dilation"]).movedim(1, -1)
 
 
-def attend(q, k, v, bias, mask):
+def attend(q, k, v, bias, mask, causal=False):
     """q, k and v are [..., positions, H, d]; the bias and the mask broadcast to [..., H, Q, K]."""
     logits = torch.einsum("...qhd,...khd->...hqk", q, k) / q.shape[-1] ** 0.5 + bias
     if mask is not None:
         # A query with no keys left gets constant logits, and so attends uniformly.
         logits = logits.where(mask != 0, -torch.inf).where((mask != 0).any(-1, keepdim=True), 0)
+    if causal:
+        logits = logits.where(torch.ones_like(logits).tril() != 0, -torch.inf)
     return torch.einsum("...hqk,...khd->...qhd", logits.softmax(-1), v)
 
 
@@ -91,7 +93,7 @@ def self_attention(p, o, x, mask=None):
     kept = kept.tril() if o.get("causal") else kept
     kept = kept if mask is None else kept * mask[..., None, None, :]
     q, k, v = (linear(p, name, x).unflatten(-1, (o["heads"], -1)) for name in ("query", "key", "value"))
-    attended = attend(q, k, v, 0, kept).flatten(-2)
+    attended = attend(q, k, v, 0, kept, o.get("causal")).flatten(-2)
     return linear(p, "fc", attended * linear(p, "gate", x).sigmoid() if "gate/weights" in p else attended)
 
 

@@ -11,7 +11,9 @@ void check_against_formula(const Tensor& x, Index queries, const pg::AttentionOp
   const auto plain = [&](const Tensor& v) {
     Tensor logits = pg::einsum("hqd,hkd->hqk", pg::slice(v[0], 1, 0, queries), v[1]) * options.scale.value_or(0.5);
     if (options.bias.defined()) logits += options.bias;
-    const Tensor weights = pg::softmax(pg::where(visible, logits, -1e30));
+    logits = pg::where(visible, logits, -1e30);
+    if (options.causal) logits = pg::where(pg::tril(pg::ones_like(logits)), logits, -infinity);
+    const Tensor weights = pg::softmax(logits);
     return pg::sin(pg::matmul(options.dropout.defined() ? weights * options.dropout : weights, v[2]));
   };
   const auto penalty = [](const auto& f) {
@@ -43,6 +45,7 @@ TEST_CASE("causal and banded attention equal their formulas, also for queries th
       check_against_formula(x, queries, {.causal = true, .scale = 0.3}, ahead <= 0);
       check_against_formula(x, queries, {.bias = bias, .key_mask = unpadded, .dropout = dropout, .causal = true},
                             ahead <= 0 && unpadded);
+      check_against_formula(x, queries, {.key_mask = unpadded, .causal = true}, ahead <= 0 && unpadded);
       check_against_formula(x, queries, {.mask = band}, band);
     }
   }
@@ -53,4 +56,13 @@ TEST_CASE("a query that its bias blinds attends to all keys, however the padding
   const Tensor bias = pg::tensor({{-infinity}, {0.0}, {0.0}}), want = pg::tensor({{34.0}, {1.5}, {1.5}});
   CHECK(deviation(pg::attention(x, x, values, {.bias = bias, .key_mask = kept}), want) < 1e-6);
   CHECK(deviation(pg::attention(x, x, values, {.bias = bias, .mask = kept * pg::ones({3, 3})}), want) < 1e-6);
+}
+
+TEST_CASE("a causal query that is masked or blinded sees no later key") {
+  for (const Index width : {1, 192}) {  // The wide head takes the plain products.
+    const Tensor x = pg::ones({70, width}), values = pg::unsqueeze(pg::arange(70.0), 1);
+    const Tensor bias = pg::full({1, 1}, -infinity);
+    CHECK(deviation(pg::attention(x, x, values, {.bias = bias, .causal = true}), values / 2) < 1e-5);
+    CHECK(deviation(pg::attention(x, x, values, {.key_mask = pg::zeros({70}), .causal = true}), values / 2) < 1e-5);
+  }
 }

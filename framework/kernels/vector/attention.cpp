@@ -47,7 +47,7 @@ class Workspace {
         if (seen_ == keys_ || !has_blind_query(softmax)) break;
       }
       for (Index i = 0; i < rows; ++i) {
-        if (softmax.row(i)[0] == -infinity<T>) softmax.row(i)[1] = weigh_evenly(i);
+        if (softmax.row(i)[0] == -infinity<T>) softmax.row(i)[1] = weigh_evenly(i, first + i);
         if (head_.dropout.data) drop(scores_.row(i), first + i);
       }
       multiply_padded(seen(scores_).some_rows(0, rows), values_, padded(mixed_).some_rows(0, rows), {});
@@ -160,7 +160,10 @@ class Workspace {
     }
   }
 
-  // A query whose keys are all masked attends to all of them, so its block can skip none.
+  // How many keys come no later than a causal query. For any other, all do.
+  Index open_keys(Index query) const { return head_.horizon > 0 ? std::min(keys_, head_.horizon + query) : keys_; }
+
+  // A query whose keys are all masked attends to masked ones, so its block can skip none.
   static bool has_blind_query(const M& softmax) {
     bool found = false;
     for (Index i = 0; i < softmax.rows; ++i) found = found || softmax.row(i)[0] == -infinity<T>;
@@ -173,7 +176,7 @@ class Workspace {
     for (Index i = 0; i < rows; ++i) {
       const T* mask = head_.mask.data ? head_.mask.row(first + i) : nullptr;
       T* ceilings = ceilings_.row(i);
-      const Index open = head_.horizon > 0 ? std::min(keys, head_.horizon + first + i) : keys;
+      const Index open = std::min(keys, open_keys(first + i));
       for_each_vector<T>(open, [&](Index j, auto part) {
         const V ceiling = mask ? choose(part.load(mask + j) == V(0), V(-infinity<T>), V(infinity<T>)) : V(infinity<T>);
         whole.store(ceilings + j, part.pad(ceiling, -infinity<T>));
@@ -189,9 +192,7 @@ class Workspace {
   // after the last that any of these queries sees are skipped, which under a causal mask is half of the work.
   void find_logits(Index first, Index rows, bool with_all_keys) {
     if (masks_vary_) {
-      const bool is_causal = head_.horizon > 0 && !with_all_keys;
-      const Index end =
-          find_ceilings(first, rows, is_causal ? std::min(keys_, head_.horizon + first + rows - 1) : keys_);
+      const Index end = find_ceilings(first, rows, with_all_keys ? keys_ : open_keys(first + rows - 1));
       seen_ = with_all_keys ? keys_ : std::min(keys_, std::max(end, lanes<T>));
     } else if (first == 0) {
       find_ceilings(0, 1, keys_);
@@ -239,9 +240,11 @@ class Workspace {
   }
 
   // For a query whose keys are all masked. Returns the inverse of the total.
-  T weigh_evenly(Index i) const {
-    for_each_vector<T>(keys_, [&](Index j, auto part) { whole.store(scores_.row(i) + j, part.pad(V(1), 0)); });
-    return 1 / static_cast<T>(keys_);
+  T weigh_evenly(Index i, Index query, V weight = V(1)) const {
+    const Index open = open_keys(query);
+    for (Index j = 0; j < keys_; j += lanes<T>) whole.store(scores_.row(i) + j, V(0));
+    for_each_vector<T>(open, [&](Index j, auto part) { whole.store(scores_.row(i) + j, part.pad(weight, 0)); });
+    return 1 / static_cast<T>(open);
   }
 
   void drop(T* row, Index query) const {
@@ -276,7 +279,7 @@ class Workspace {
       T* d_row = d_scores_.row(i);
       const T top = head_.softmax.row(first + i)[0];
       if (top == -infinity<T>) {
-        weigh_evenly(i);
+        weigh_evenly(i, first + i);
         for_each_vector<T>(keys, [&](Index j, auto /*part*/) { whole.store(d_row + j, V(0)); });
       } else {
         if (head_.dropout.data) drop(d_row, first + i);
@@ -334,9 +337,9 @@ class Workspace {
       whole.store(d_weights + j, weighed(centred));
       whole.store(tangents + j, weighed(tangent));
       whole.store(extra + j, d_logit);
-      if (is_blind) whole.store(weights + j, inverse);
       if (d_bias) part.store(d_bias + j, part.load(d_bias + j) + d_logit);
     });
+    if (is_blind) weigh_evenly(i, query, inverse);
     if (head_.dropout.data) {
       for (T* row : {weights, tangents}) drop(row, query);
     }
