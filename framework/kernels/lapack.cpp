@@ -31,17 +31,27 @@ void share_out_matrices(const Array& x, const std::function<void(Index, Index)>&
   });
 }
 
-// Gaussian elimination with row swaps, on columns in memory, for matrices so small that calling LAPACK takes longer
-// than the arithmetic. It leaves the solution in `b`, and returns false if `a` is singular.
+enum class Pivots { sound, small, zero };
+
+// A pivot this far below an element of the upper factor may be all that rounding has left of a 0.
 template <class T>
-bool eliminate(T* a, T* b, int n, int k) {
+constexpr T small_pivot = sizeof(T) == 4 ? 0x1p-6 : 0x1p-20;
+
+// Gaussian elimination with row swaps, on columns in memory, for matrices so small that calling LAPACK takes longer
+// than the arithmetic. It leaves the solution in `b`.
+template <class T>
+Pivots eliminate(T* a, T* b, int n, int k) {
   const auto column = [&](int j) { return j < n ? a + j * n : b + (j - n) * n; };
+  T largest = 0;
+  bool is_small = false;
   for (int i = 0; i < n; ++i) {
     T* pivots = column(i);
     const auto best =
         std::max_element(pivots + i, pivots + n, [](T x, T y) { return std::abs(x) < std::abs(y); }) - pivots;
-    if (pivots[best] == 0) return false;
+    if (pivots[best] == 0) return Pivots::zero;
+    is_small |= std::abs(pivots[best]) < small_pivot<T> * largest;
     for (int j = i; j < n + k; ++j) std::swap(column(j)[i], column(j)[best]);
+    for (int j = i + 1; j < n; ++j) largest = std::max(largest, std::abs(column(j)[i]));
     for (int j = i + 1; j < n + k; ++j) {
       const T factor = column(j)[i] /= pivots[i];
       for (int row = i + 1; row < n; ++row) column(j)[row] -= factor * pivots[row];
@@ -52,7 +62,52 @@ bool eliminate(T* a, T* b, int n, int k) {
       for (int row = 0; row < i; ++row) column(j)[row] -= column(j)[i] * column(i)[row];
     }
   }
-  return true;
+  return is_small ? Pivots::small : Pivots::sound;
+}
+
+// The same for any size. `swaps` has room for n.
+template <class T>
+Pivots solve_in_place(T* a, T* b, int n, int k, int* swaps) {
+  if (n <= 6) return eliminate(a, b, n, k);
+  if (cxxlapack::getrf<int>(n, n, a, n, swaps) != 0) return Pivots::zero;
+  cxxlapack::getrs<int>('N', n, k, a, n, swaps, b, n);
+  int larger = 0;
+  for (Index j = 0; j < n; ++j) {
+    const T bound = std::abs(a[j * n + j]) / small_pivot<T>;
+    for (Index i = 0; i < j; ++i) larger |= std::abs(a[j * n + i]) > bound;
+  }
+  return larger ? Pivots::small : Pivots::sound;
+}
+
+// Whether rounding could account for the whole determinant, however the rows and the columns are scaled.
+template <class T>
+bool is_singular(const Matrix<T>& given, int* swaps) {
+  const Index n = given.rows;
+  std::vector<T> a(n * n), inverse(n * n);
+  for (Index i = 0; i < n * n; ++i) a[i] = given.row(i % n)[i / n * given.column_stride];
+  for (Index i = 0; i < n; ++i) inverse[i * n + i] = 1;
+  solve_in_place(std::vector(a).data(), inverse.data(), static_cast<int>(n), static_cast<int>(n), swaps);
+
+  // An element times its partner in the inverse is the determinant's relative change for one of that element.
+  double squares = 0;
+  for (Index i = 0; i < n * n; ++i) squares += std::pow(double{a[i]} * inverse[i % n * n + i / n], 2);
+  if (!(2 * std::sqrt(n * squares) * std::numeric_limits<T>::epsilon() < 1)) return true;
+
+  // That misses rounding which fills in for zeros. But only a true inverse keeps shrinking a residual.
+  std::vector<double> residual(n), x(n);
+  for (Index i = 0; i < n; ++i) residual[i] = std::sqrt(i + 2.5);
+  std::array<double, 5> sizes{};
+  for (double& size : sizes) {
+    std::fill(x.begin(), x.end(), 0);
+    for (Index j = 0; j < n; ++j) {
+      for (Index i = 0; i < n; ++i) x[i] += inverse[j * n + i] * residual[j];
+    }
+    for (Index j = 0; j < n; ++j) {
+      for (Index i = 0; i < n; ++i) residual[i] -= a[j * n + i] * x[j];
+    }
+    for (const double value : residual) size += std::abs(value);
+  }
+  return !(sizes.back() <= sizes.front() / 256);
 }
 
 // `decompose` gives a tuple of xtensor arrays with the given shapes.
@@ -101,16 +156,13 @@ Array solve(std::string_view operation, const Array& a, const Array& b) {
   const auto k = static_cast<int>(b.shape[-1]);
   require(k == b.shape[-1], "{}: {} has too many columns for LAPACK", operation, b.shape);
   share_out_matrices(a, [&](Index first, Index end) {
-    std::vector<int> pivots(n);
+    std::vector<int> swaps(n);
     with_float_type(a.dtype, [&]<class T>() {
       for (Index i = first; i < end; ++i) {
-        T* matrix = factors.data<T>() + i * n * n;
-        T* solution = columns.data<T>() + i * n * k;
-        const bool is_solved = n <= 6
-                                   ? eliminate(matrix, solution, n, k)
-                                   : cxxlapack::getrf<int>(n, n, matrix, n, pivots.data()) == 0 &&
-                                         cxxlapack::getrs<int>('N', n, k, matrix, n, pivots.data(), solution, n) == 0;
-        require(is_solved, "{}: matrix {} of {} is singular", operation, i, a.shape);
+        const Pivots pivots =
+            solve_in_place(factors.data<T>() + i * n * n, columns.data<T>() + i * n * k, n, k, swaps.data());
+        require(pivots == Pivots::sound || (pivots == Pivots::small && !is_singular(matrix_of<T>(a, i), swaps.data())),
+                "{}: matrix {} of {} is singular to within the rounding of {}", operation, i, a.shape, a.dtype);
       }
     });
   });

@@ -13,7 +13,7 @@ std::array<Array, 2> eigh(const Array& x);
 /// [...]
 Array det(const Array& x);
 /// The x [..., n, k] for which a x = b, in the type of both. They have the same leading axes. Throws, naming
-/// `operation`, if a matrix is singular.
+/// `operation`, if a matrix is singular to within rounding.
 Array solve(std::string_view operation, const Array& a, const Array& b);
 
 }  // namespace pairgrad::kernels

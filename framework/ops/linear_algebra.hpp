@@ -16,8 +16,7 @@ std::array<Tensor, 2> eigh(const Tensor& x);
 /// x [..., n, n] -> [...]
 Tensor det(const Tensor& x);
 
-/// x [..., n, n] -> its inverse. It throws if the elimination meets an exact 0. A matrix that is singular only to
-/// within rounding gives huge values with no right digits.
+/// x [..., n, n] -> its inverse. A matrix that is singular to within rounding throws.
 Tensor inverse(const Tensor& x);
 
 /// The x for which matmul(a, x) is b, for a [..., n, n]. As in PyTorch, `b` is vectors if it is [n] or has the shape of

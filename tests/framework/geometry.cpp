@@ -92,3 +92,24 @@ TEST_CASE("solve and inverse swap rows, for tiny matrices and for those that go 
     CHECK_ERROR(pg::inverse(pg::stack({identity, identity * (pg::arange(n) > 0)})), "matrix 1 of");
   }
 }
+
+TEST_CASE("a matrix that is singular to within rounding is refused, and one that is badly scaled is not") {
+  pg::Rng rng(0);
+  for (const DType dtype : float_types) {
+    CHECK_ERROR(pg::inverse(pg::reshape(pg::linspace(0.1, 0.9, 9, dtype), {3, 3})), "singular");
+    for (const Index n : {3, 6, 7, 40}) {
+      CAPTURE(n);
+      const Tensor thin = pg::randn({n, n - 1}, rng, dtype), gram = pg::matmul(thin, pg::transpose(thin));
+      const Tensor scales = pg::pow(10, pg::linspace(-6, 6, n, dtype)), b = pg::ones({n}, dtype);
+      const auto scaled = [&](const Tensor& a) { return a * scales * pg::unsqueeze(scales, 1); };
+      const Tensor regular = gram + pg::eye(n, n, dtype);
+      CHECK_ERROR(pg::inverse(pg::stack({regular, gram})), "matrix 1 of");
+      CHECK_ERROR(pg::solve(scaled(gram), b), "singular");
+      const Tensor is_zero = pg::unsqueeze(pg::arange(n) < 2, 1) && pg::arange(n) > 0;  // Two rows are parallel.
+      for (int i = 0; i < 20; ++i)
+        CHECK_ERROR(pg::inverse(pg::where(is_zero, 0, pg::randn({n, n}, rng, dtype))), "singular");
+      CHECK(deviation(pg::solve(scaled(regular), b * scales) * scales, pg::solve(regular, b)) < 1e-2);
+      CHECK(all_finite(pg::inverse(gram + 1e-3 * pg::eye(n, n, dtype))));
+    }
+  }
+}
