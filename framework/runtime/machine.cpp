@@ -25,10 +25,12 @@ struct Usage {
 // It allocates nothing, since it is asked when memory is short.
 Usage usage() {
   std::array<char, 256> text{};
+#ifdef PAIRGRAD_LINUX
   if (const int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC); file >= 0) {
     std::ignore = read(file, text.data(), text.size() - 1);
     close(file);
   }
+#endif
   std::array<std::int64_t, 6> fields{};
   for (char* next = text.data(); std::int64_t & field : fields)
     field = std::strtoll(next, &next, 10) * sysconf(_SC_PAGESIZE);
@@ -44,7 +46,7 @@ std::int64_t limit_of(int resource) {
                                           : unlimited;
 }
 
-#ifdef __linux__
+#ifdef PAIRGRAD_LINUX
 // The calling thread's affinity, unless OpenMP has narrowed it. Under OMP_PROC_BIND, OpenMP divides the affinity that
 // the process started with into "places", and binds the thread to one. It may then use all the places.
 std::optional<cpu_set_t> allowed_cores() {
@@ -83,22 +85,26 @@ std::int64_t kernels::address_space_left() {
 }
 
 void kernels::allow_all_cores([[maybe_unused]] pthread_t thread) {
-#ifdef __linux__
+#ifdef PAIRGRAD_LINUX
   if (const auto allowed = allowed_cores()) pthread_setaffinity_np(thread, sizeof *allowed, &*allowed);
 #endif
 }
 
 int available_cores() {
   std::int64_t cores = std::thread::hardware_concurrency();
-#ifdef __linux__
+#ifdef PAIRGRAD_LINUX
   if (const auto allowed = allowed_cores()) cores = CPU_COUNT(&*allowed);
+  cores = std::min(cores, kernels::cgroup_limits().cores);
 #endif
-  return static_cast<int>(std::max<std::int64_t>(1, std::min(cores, kernels::cgroup_limits().cores)));
+  return static_cast<int>(std::max<std::int64_t>(1, cores));
 }
 
 std::int64_t available_memory() {
-  return std::min<std::int64_t>({sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE), kernels::cgroup_limits().memory,
-                                 limit_of(RLIMIT_AS), limit_of(RLIMIT_DATA), limit_of(RLIMIT_RSS)});
+  std::int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+#ifdef PAIRGRAD_LINUX
+  bytes = std::min(bytes, kernels::cgroup_limits().memory);
+#endif
+  return std::min({bytes, limit_of(RLIMIT_AS), limit_of(RLIMIT_DATA), limit_of(RLIMIT_RSS)});
 }
 
 }  // namespace pairgrad

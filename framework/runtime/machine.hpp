@@ -6,6 +6,11 @@
 #include <filesystem>
 #include <limits>
 
+// Guards all that is particular to Linux. Defining PAIRGRAD_PORTABLE tests there what other systems get.
+#if defined(__linux__) && !defined(PAIRGRAD_PORTABLE)
+#define PAIRGRAD_LINUX
+#endif
+
 namespace pairgrad {
 
 /// The cores that this process may use, within its CPU affinity and its container's quota.
@@ -24,7 +29,7 @@ std::int64_t address_space_left();
 /// Lets a new thread run on all the available cores. It would otherwise inherit OpenMP's binding of its maker.
 void allow_all_cores(pthread_t thread);
 
-/// What a Linux container or service allows this process. Other systems have no such files, and so no limits.
+/// What a Linux container or service allows this process.
 struct CgroupLimits {
   std::int64_t cores = std::numeric_limits<std::int64_t>::max();
   std::int64_t memory = std::numeric_limits<std::int64_t>::max();

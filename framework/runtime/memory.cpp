@@ -13,7 +13,7 @@
 #include "machine.hpp"
 #include "threads.hpp"
 
-#ifdef __linux__
+#ifdef PAIRGRAD_LINUX
 #include <malloc.h>
 #include <sys/mman.h>
 #endif
@@ -73,7 +73,7 @@ struct FreeLists {
 std::byte* allocate_from_system(std::size_t bytes, [[maybe_unused]] std::size_t used_bytes) {
   const std::size_t alignment = bytes >= 4 * huge_page ? huge_page : cache_line;
   void* data = std::aligned_alloc(alignment, bytes);  // Each class is a multiple of its alignment.
-#ifdef __linux__
+#ifdef PAIRGRAD_LINUX
   // A huge page that is only partly used would still be resident whole.
   if (data && alignment == huge_page) madvise(data, used_bytes / huge_page * huge_page, MADV_HUGEPAGE);
 #endif
@@ -139,7 +139,7 @@ class SharedPool {
 
   void give_back() {
     shrink_to(0);
-#ifdef __GLIBC__
+#ifdef M_TRIM_THRESHOLD  // Only in glibc's malloc.h
     malloc_trim(0);
 #endif
   }

@@ -13,7 +13,7 @@
 
 #include "machine.hpp"
 
-#ifdef __GLIBC__
+#ifdef PAIRGRAD_LINUX
 #include <malloc.h>
 #endif
 
@@ -116,9 +116,12 @@ class Workers {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+#ifndef PAIRGRAD_LINUX
+    pthread_attr_setstacksize(&attributes, 8 << 20);  // As is usual on Linux. macOS would give 512 KiB.
+#endif
     if (kernels::address_space_left() != std::numeric_limits<Index>::max()) {
       pthread_attr_setstacksize(&attributes, 2 << 20);  // What glibc gives under `ulimit -s unlimited`
-#ifdef __GLIBC__
+#ifdef M_ARENA_MAX
       mallopt(M_ARENA_MAX, 1);
 #endif
     }

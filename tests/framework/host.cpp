@@ -12,7 +12,7 @@ namespace {
 
 int flock_error = 0;
 
-constexpr Index mebibyte = 1 << 20;
+[[maybe_unused]] constexpr Index mebibyte = 1 << 20;
 
 // A line of /proc/self/status, in bytes.
 Index status(const std::string& name) {
@@ -39,7 +39,7 @@ Index status(const std::string& name) {
 }  // namespace
 
 // Stands in for the C library's, so that a test can play a file system that has no locks.
-extern "C" int flock(int file, int operation) noexcept {
+extern "C" int flock(int file, int operation) {
   if (flock_error == 0) return reinterpret_cast<int (*)(int, int)>(dlsym(RTLD_NEXT, "flock"))(file, operation);
   errno = flock_error;
   return -1;
@@ -92,7 +92,7 @@ TEST_CASE("a large product leaves the program's thread settings as they were") {
 }
 
 // The sanitizers keep memory of their own.
-#if defined(__linux__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#if defined(PAIRGRAD_LINUX) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
 TEST_CASE("work that does not fit in the memory is refused, and smaller work still runs") {
   const Tensor x = pg::ones({700, 700});
   for (const auto& [resource, usage] : {std::pair{RLIMIT_RSS, "RssAnon"}, {RLIMIT_AS, "VmSize"}}) {

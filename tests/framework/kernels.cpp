@@ -1,7 +1,7 @@
 
 #include "tests/support.hpp"
 
-#ifdef __linux__
+#ifdef PAIRGRAD_LINUX
 #include <sched.h>
 #endif
 
@@ -130,7 +130,7 @@ TEST_CASE("a container's limits are read from either version of cgroups") {
   CHECK(pg::kernels::cgroup_limits(root.path()).memory == 700);
 }
 
-#ifdef __linux__
+#ifdef PAIRGRAD_LINUX
 TEST_CASE("the available cores honour CPU affinity") {
   cpu_set_t before;
   cpu_set_t one{};
