@@ -5,6 +5,7 @@ import contextlib
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,10 +14,16 @@ from typing import NoReturn
 
 from . import __version__
 
+HAS_PROC = sys.platform == "linux"
+
 
 def has_ended(pid: int) -> bool:
+    """A zombie has ended too: its parent may wait for the watcher's stderr to close before it reaps it."""
     try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] == b"Z"
+        if HAS_PROC:
+            return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] == b"Z"
+        state = subprocess.run(["/bin/ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout
+        return state.strip()[:1] in (b"", b"Z")
     except OSError:
         return True
 
@@ -35,9 +42,9 @@ def watch(log: Path) -> None:
         os.setsid()  # With the second fork: the command has no child of ours, and its signals do not come here.
         if os.fork() == 0:
             os.closerange(0, 2)
-            os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+            os.closerange(3, max(map(int, os.listdir("/proc/self/fd" if HAS_PROC else "/dev/fd"))) + 1)
             while not has_ended(pid):
-                time.sleep(0.05)
+                time.sleep(0.05 if HAS_PROC else 0.5)
             settled = (log / "settled").exists()
             shutil.rmtree(log)
             if not settled:
