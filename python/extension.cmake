@@ -19,6 +19,8 @@ include(cmake/library.cmake)
 target_sources(pairgrad PRIVATE python/without_blas.cpp)
 target_link_libraries(pairgrad PUBLIC fmt::fmt-header-only PRIVATE xtensor Threads::Threads)
 
+# nanobind uses stderr without including it, which fails with libc++. This reaches its own library too.
+add_compile_options("SHELL:-include cstdio")
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS python/binding.cpp python/modules.cpp
                     python/operations.cpp)
 target_link_libraries(_core PRIVATE pairgrad ${CMAKE_DL_LIBS})
