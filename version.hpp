@@ -3,6 +3,6 @@
 namespace pairgrad {
 
 /// The build reads the project's version from this line.
-constexpr const char* version = "0.2.0";
+constexpr const char* version = "0.3.0";
 
 }  // namespace pairgrad
