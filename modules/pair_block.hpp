@@ -21,7 +21,7 @@ struct PairBlockOptions {
   bool swiglu = false;
   Index attention_hidden = channels;  ///< Of the triangle attentions, over all heads
   bool transpose_bias = false;        ///< Of the ending node, as in AlphaFold 3 and OpenFold3
-  bool mask_transition = false;  ///< The transition adds nothing where the mask is 0, as in OpenFold3.
+  bool mask_transition = false;       ///< The transition adds nothing where the mask is 0, as in OpenFold3.
 };
 
 /// The pair updates of one Evoformer block: lines 6 to 10 of AlphaFold's algorithm 6.

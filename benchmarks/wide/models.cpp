@@ -120,15 +120,12 @@ Tensor energy_loss(const Mol& model, const Batch& b) {
   return pg::squared_error(model(b.at("x"), b.at("species"), b.at("mask")), b.at("energy"));
 }
 
-// Define WITHOUT_FORCES to build against release 0.2.0, which has no second derivatives.
-#ifndef WITHOUT_FORCES
 Tensor force_loss(const Mol& model, const Batch& b) {
   const auto potential = [&](const Tensor& x) { return model(x, b.at("species"), b.at("mask")); };
   const auto [energy, gradient] = pg::vjp(potential, b.at("x"), pg::ones(b.at("energy").shape()));
   const Tensor squares = pg::square(pg::unsqueeze(b.at("mask"), -1) * (-gradient - b.at("forces")));
   return 0.1 * pg::squared_error(energy, b.at("energy")) + pg::sum(squares) / (3 * pg::sum(b.at("mask")));
 }
-#endif
 
 // 9 to 27 atoms, padded to 27, with random targets.
 Batch molecules(Index count, pg::Rng& r) {
@@ -387,9 +384,7 @@ int main(int argc, char** argv) try {
   };
   const std::map<std::string, std::function<void()>> cases{
       {"mol_energy", [&] { run(Mol(r), molecules(32, data), energy_loss); }},
-#ifndef WITHOUT_FORCES
       {"mol_forces", [&] { run(Mol(r), molecules(32, data), force_loss); }},
-#endif
       {"edge", [&] { edge(Form::paper, 32, 16); }},
       {"edge_einsum3", [&] { edge(Form::one_einsum, 32, 16); }},
       {"edge_broadcast", [&] { edge(Form::broadcast, 32, 16); }},

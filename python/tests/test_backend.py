@@ -21,6 +21,8 @@ from pairgrad.torch.backend import run_recorded
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks/wide"))
 import models  # noqa: E402
 
+IS_OLD = torch.__version__ < "2.6"  # It traces again at the second length, and keeps multi-head attention to itself.
+
 
 def batch_of(n):
     mask = (torch.arange(n) < torch.tensor([[n], [n - 2], [n - 1]])).float()
@@ -56,7 +58,7 @@ def test_a_model_agrees_at_each_length_and_is_traced_once(name):
         report()
         assert_close(results(compiled, batch), results(model, batch))
         assert (counts := report()).taken and not counts.left
-    assert counters["stats"]["unique_graphs"] == 1
+    assert counters["stats"]["unique_graphs"] == 1 or IS_OLD
 
 
 def test_pytorch_finds_the_back_end_without_an_import():
@@ -275,7 +277,7 @@ def test_pytorchs_own_layers():
     layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
     padding = torch.arange(5) >= torch.tensor([[5], [3]])
     counts = agree(lambda x: [layer(x, src_key_padding_mask=padding)], torch.randn(2, 5, 8))
-    assert "attention" not in str(counts)
+    assert "attention" not in str(counts) or IS_OLD
     convolutions = nn.Sequential(nn.Conv2d(2, 3, 3), nn.BatchNorm2d(3), nn.ReLU(True), nn.Flatten(), nn.Linear(12, 2))
     assert "1 x conv2d: pairgrad lacks it" in str(agree(lambda x: [convolutions(x * 2)], torch.randn(2, 2, 4, 4)))
 

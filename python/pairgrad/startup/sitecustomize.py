@@ -33,7 +33,7 @@ def say_if_nothing_was_swapped(command_pid: str) -> None:
 
 
 def refuse_cpu_autocast(torch: Any) -> None:
-    """Most CPUs emulate bfloat16, slowly. Every form of autocast is entered through this one function."""
+    """Many CPUs emulate bfloat16, slowly. Every form of autocast is entered through this one function."""
     set_enabled = torch.set_autocast_enabled
 
     def set_enabled_except_on_cpu(*args: Any, **kwargs: Any) -> None:
