@@ -257,11 +257,17 @@ def test_pytorchs_tracer_leaves_pairgrads_own_code_alone():
         backward = staticmethod(lambda ctx, grad: 2 * grad)
 
     def step(x):
-        Printing.apply(x.sin()).exp().sum().backward()
+        constant = torch.from_dlpack(torch.to_dlpack(nn.Parameter(SCRIPTED(torch.ones(4))).detach()))
+        TRACED(Printing.apply(x.sin()) * constant).sum().backward()
         return x.grad
 
     compiled, eager = (f(torch.ones(2, requires_grad=True)) for f in (torch.compile(step, backend="pairgrad"), step))
     assert_close([compiled], [eager])
+
+
+def test_making_a_layer_does_not_wait_for_the_tracer_to_load():
+    program = "import sys, pairgrad.torch; pairgrad.torch.Transition(4); print('torch._dynamo' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
 
 
 def test_an_encoder_that_makes_nested_tensors():

@@ -1,5 +1,6 @@
 """Runs a PyTorch model's own formula on pairgrad. recording.py says how."""
 
+from . import unseen  # noqa: F401
 from .compiled import compile_graph
 from .recording import run_recorded
 from .report import Report, report

@@ -6,7 +6,6 @@ did, so its hooks, branches and random numbers are its own.
 """
 
 import contextlib
-import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -190,7 +189,7 @@ class Recording(TorchFunctionMode):
 
     def call(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """The function's result, which holds placeholders until `flush`."""
-        with _paused(), self:
+        with paused(), self:
             outer, _thread.recording = _thread.recording, self
             try:
                 return function(*args, **kwargs)
@@ -202,7 +201,8 @@ class Recording(TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def _paused() -> Iterator[None]:
+def paused() -> Iterator[None]:
+    """Runs what this thread has noted, and leaves the calls within to PyTorch."""
     recording = _thread.recording
     if recording is None or recording.is_paused:
         yield
@@ -213,6 +213,10 @@ def _paused() -> Iterator[None]:
         yield
     finally:
         recording.is_paused = False
+
+
+def is_within_a_recording() -> bool:
+    return _thread.recording is not None
 
 
 def is_recording() -> bool:
@@ -234,36 +238,3 @@ def run_recorded(function: Callable[..., Any], name: str, args: Sequence[Any], k
     result = recording.call(function, *args, **kwargs)
     recording.flush()
     return result
-
-
-def _with_pause(function: Callable[..., Any], name: str) -> Any:
-    def paused(*args: Any, **kwargs: Any) -> Any:
-        if _thread.recording is None:
-            return function(*args, **kwargs)
-        tally.leave(name, "its work cannot be noted")
-        with _paused():
-            return function(*args, **kwargs)
-
-    return functools.wraps(function)(torch._disable_dynamo(paused, recursive=False))
-
-
-def _wrap_unseen_calls() -> None:
-    """PyTorch tells a mode nothing of these, and they need real tensors: to link gradients to, or for their memory."""
-    custom: Any = torch.autograd.Function
-    method = vars(custom)["apply"]  # Written in Python in some releases, and in C++ in others
-
-    def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
-        return method.__get__(None, cls)(*args, **kwargs)
-
-    custom.apply = classmethod(_with_pause(torch._disable_dynamo(apply, recursive=False), "autograd.Function"))
-    for owner, name, title in [
-        (torch._C.ScriptFunction, "__call__", "TorchScript"),
-        (torch._C.ScriptMethod, "__call__", "TorchScript"),
-        (nn.Parameter, "__new__", "Parameter"),
-        (torch.utils.dlpack, "to_dlpack", "to_dlpack"),
-        (torch, "to_dlpack", "to_dlpack"),
-    ]:
-        setattr(owner, name, _with_pause(getattr(owner, name), title))
-
-
-_wrap_unseen_calls()
