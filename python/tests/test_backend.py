@@ -21,7 +21,7 @@ from pairgrad.torch.backend import run_recorded
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks/wide"))
 import models  # noqa: E402
 
-IS_OLD = torch.__version__ < "2.6"  # It traces again at the second length, and keeps multi-head attention to itself.
+IS_OLD = torch.__version__ < "2.14"  # It may trace again at the second length, and hide multi-head attention.
 
 
 def batch_of(n):
@@ -263,6 +263,19 @@ def test_pytorchs_tracer_leaves_pairgrads_own_code_alone():
 
     compiled, eager = (f(torch.ones(2, requires_grad=True)) for f in (torch.compile(step, backend="pairgrad"), step))
     assert_close([compiled], [eager])
+
+
+def test_a_custom_function_still_compiles_whole_and_exports():
+    class Model(nn.Module):
+        def forward(self, x):
+            return Reversed.apply(x.sin())
+
+    x = torch.ones(2, requires_grad=True)
+    for backend in "aot_eager", "pairgrad":
+        y = torch.compile(Model(), backend=backend, fullgraph=True)(x)
+        assert_close(torch.autograd.grad(y.sum(), x), [-x.cos()])
+    for strict in False, True:
+        assert_close([torch.export.export(Model(), (x,), strict=strict).module()(x)], [x.sin()])
 
 
 def test_making_a_layer_does_not_wait_for_the_tracer_to_load():

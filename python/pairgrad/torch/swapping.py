@@ -67,7 +67,7 @@ def _is_composite(module: nn.Module) -> bool:
 
 
 def _is_stack(module: nn.Module) -> bool:
-    return isinstance(module, nn.ModuleList | nn.Sequential) and any(map(_is_composite, module))
+    return isinstance(module, nn.ModuleList | nn.Sequential) and any(map(_is_composite, module.children()))
 
 
 def _holds_a_stack(module: nn.Module) -> bool:

@@ -9,7 +9,7 @@ from torch.autograd import forward_ad
 from torch.overrides import _get_current_function_mode_stack
 
 _C = torch._C
-_saving_hooks = getattr(_C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)  # Since PyTorch 2.8
+_saving_hooks = getattr(_C._autograd, "_top_saved_tensors_default_hooks", lambda _: None)  # Not in older releases
 
 
 class Scopes(NamedTuple):

@@ -13,6 +13,17 @@ from .recording import is_within_a_recording, paused
 from .report import tally
 
 
+def _untraced(function: Any) -> Any:
+    """Has PyTorch's tracer skip this function, but not its callees. `torch.compiler.disable` would break export."""
+    frames: Any = torch._C._dynamo.eval_frame
+    if hasattr(frames, "skip_code"):  # In older releases
+        frames.skip_code(function.__code__)
+    else:
+        strategy = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+        frames.set_code_exec_strategy(function.__code__, strategy)
+    return function
+
+
 def _with_pause(function: Callable[..., Any], name: str) -> Any:
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -22,7 +33,7 @@ def _with_pause(function: Callable[..., Any], name: str) -> Any:
         with paused():
             return function(*args, **kwargs)
 
-    return wrapper
+    return _untraced(wrapper)
 
 
 def _wrap_all() -> None:
@@ -32,8 +43,7 @@ def _wrap_all() -> None:
     def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
         return method.__get__(None, cls)(*args, **kwargs)
 
-    untraced = functools.partial(torch._disable_dynamo, recursive=False)  # PyTorch's tracer would fail on these.
-    custom.apply = classmethod(untraced(_with_pause(untraced(apply), "autograd.Function")))
+    custom.apply = classmethod(_with_pause(_untraced(apply), "autograd.Function"))
     for owner, name, title in [
         (torch._C.ScriptFunction, "__call__", "TorchScript"),
         (torch._C.ScriptMethod, "__call__", "TorchScript"),
