@@ -88,7 +88,7 @@ class Pass {
   Pass() = default;
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
-  ~Pass() { held_by_all_ -= held_; }
+  ~Pass() { held_by_all -= held_; }
 
   auto forward(const detail::ListFunction& formula, const std::vector<Foreign>& given,
                const std::vector<bool>& wanted) {
@@ -120,7 +120,7 @@ class Pass {
  private:
   Tensors run(const detail::ListFunction& formula, const std::vector<bool>& wanted) {
     const Override own_tape(context().recording, nullptr);
-    const TilingScope budget({.lean_above_bytes = Tiling{}.lean_above_bytes - held_by_all_});
+    const TilingScope budget({.lean_above_bytes = Tiling{}.lean_above_bytes - held_by_all});
     if (std::count(wanted.begin(), wanted.end(), true) > 0) tape_.emplace();
     Tensors inputs(borrowed_.begin(), borrowed_.end());
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -130,7 +130,7 @@ class Pass {
     for (Tensor& x : outputs) x = x.is_deferred() ? contiguous(x) : x;
     compute(outputs);
     if (!tape_) return outputs;
-    held_by_all_ += held_ = held_bytes(tape_->recording());
+    held_by_all += held_ = held_bytes(tape_->recording());
 
     // A tape starts from one number, so one stands for all the outputs.
     Tensors roots = outputs;
@@ -145,7 +145,7 @@ class Pass {
   }
 
   // A deep model has a pass for each block. Together they keep no more results than one tape would.
-  static inline std::atomic<Index> held_by_all_ = 0;
+  static inline std::atomic<Index> held_by_all = 0;
   Index held_ = 0;
   std::vector<Array> borrowed_, cotangents_;
   std::optional<Tape> tape_;
