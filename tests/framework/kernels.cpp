@@ -5,6 +5,31 @@
 #include <sched.h>
 #endif
 
+namespace {
+
+// Each size is rows, depth and columns. The factors are tried in both types, row-major and column-major.
+void check_exact_products(const std::vector<std::array<Index, 3>>& sizes, pg::Rng& rng) {
+  for (const auto& [rows, depth, columns] : sizes) {
+    // Small whole numbers, whose products are exact. One more product, with a vector, checks every element cheaply.
+    const Tensor a = pg::randint({rows, depth}, 7, rng) - 3;
+    const Tensor b = pg::randint({depth, columns}, 7, rng) - 3;
+    const Tensor bias = pg::randint({columns}, 7, rng);
+    const Tensor probe = pg::randint({columns}, 1000, rng) + 1;
+    const Tensor expected = pg::sum(a * pg::sum(b * probe, 1), 1) + pg::sum(bias * probe);
+    for (const DType dtype : float_types) {
+      const auto laid_out = [&](const Tensor& x, bool turned) {
+        return turned ? pg::transpose(pg::contiguous(pg::transpose(pg::cast(x, dtype)))) : pg::cast(x, dtype);
+      };
+      for (const auto& [turns_a, turns_b] : {std::pair{false, false}, {false, true}, {true, true}}) {
+        const Tensor product = pg::linear(laid_out(a, turns_a), laid_out(b, turns_b), pg::cast(bias, dtype));
+        CHECK(same_bits(pg::sum(pg::cast(product, DType::int64) * probe, 1), expected));
+      }
+    }
+  }
+}
+
+}  // namespace
+
 TEST_CASE("products are right at every edge of the register tiles, and where BLAS takes over") {
   MESSAGE("instruction set: ", pg::instruction_set());
   pg::Rng rng(0);
@@ -14,23 +39,7 @@ TEST_CASE("products are right at every edge of the register tiles, and where BLA
       sizes.push_back({rows, 1 + rng.below(40), columns});
   }
   const Threads one(1);
-  for (const auto& [rows, depth, columns] : sizes) {
-    // Small whole numbers, whose products are exact. One more product, with a vector, checks every element cheaply.
-    const Tensor a = pg::randint({rows, depth}, 7, rng) - 3;
-    const Tensor b = pg::randint({depth, columns}, 7, rng) - 3;
-    const Tensor bias = pg::randint({columns}, 7, rng);
-    const Tensor probe = pg::randint({columns}, 1000, rng) + 1;
-    const Tensor expected = pg::sum(a * pg::sum(b * probe, 1), 1) + pg::sum(bias * probe);
-    for (const DType dtype : float_types) {
-      for (const bool turned : {false, true}) {
-        const auto laid_out = [&](const Tensor& x) {
-          return turned ? pg::transpose(pg::contiguous(pg::transpose(pg::cast(x, dtype)))) : pg::cast(x, dtype);
-        };
-        const Tensor product = pg::linear(laid_out(a), laid_out(b), pg::cast(bias, dtype));
-        CHECK(same_bits(pg::sum(pg::cast(product, DType::int64) * probe, 1), expected));
-      }
-    }
-  }
+  check_exact_products(sizes, rng);
 }
 
 TEST_CASE("large weights give exact products, whichever side the threads share") {
@@ -39,20 +48,7 @@ TEST_CASE("large weights give exact products, whichever side the threads share")
   std::vector<std::array<Index, 3>> sizes{{63, 2000, 70}, {1, 1100, 1030}};
   for (Index rows = 5; rows <= 24; ++rows) sizes.push_back({rows, 515, 410});
   const Threads two(2);
-  for (const auto& [rows, depth, columns] : sizes) {
-    const Tensor a = pg::randint({rows, depth}, 7, rng) - 3;
-    const Tensor b = pg::randint({depth, columns}, 7, rng) - 3;
-    const Tensor bias = pg::randint({columns}, 7, rng);
-    const Tensor probe = pg::randint({columns}, 1000, rng) + 1;
-    const Tensor expected = pg::sum(a * pg::sum(b * probe, 1), 1) + pg::sum(bias * probe);
-    for (const DType dtype : float_types) {
-      const Tensor weights = pg::cast(b, dtype);
-      for (const Tensor& laid_out : {weights, pg::transpose(pg::contiguous(pg::transpose(weights)))}) {
-        const Tensor product = pg::linear(pg::cast(a, dtype), laid_out, pg::cast(bias, dtype));
-        CHECK(same_bits(pg::sum(pg::cast(product, DType::int64) * probe, 1), expected));
-      }
-    }
-  }
+  check_exact_products(sizes, rng);
 }
 
 TEST_CASE("weights stored as [out, in] get their gradient in that layout") {

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .. import _core
 from . import passes
+from .backend.scopes import current_scopes
 
 Option = bool | int | float | str
 _SHARED = "str spec, Tensor[] given, bool[] present, bool[] wanted, Tensor? seed"
@@ -61,14 +62,6 @@ def blueprint(spec: str) -> Blueprint:
     return _blueprints[spec]
 
 
-def is_transformed() -> bool:
-    """Whether forward-mode derivatives, `torch.func` or `torch.jit.trace` are at work: they need more than we have."""
-    if torch.compiler.is_compiling():
-        return False
-    is_dual = torch.autograd.forward_ad._current_level >= 0
-    return is_dual or torch._C._are_functorch_transforms_active() or torch.jit.is_tracing()
-
-
 def run(
     spec: str,
     inputs: Sequence[Tensor | None],
@@ -85,7 +78,7 @@ def run(
     for x in given:
         if not x.is_cpu and not (x.is_meta and all(other.is_meta for other in given)):
             raise RuntimeError(f"pairgrad computes on the CPU, but a tensor is on {x.device}")
-    if is_transformed():
+    if not torch.compiler.is_compiling() and current_scopes().transformed:
         raise RuntimeError("pairgrad's layers do not support forward-mode derivatives, torch.func or torch.jit.trace")
     is_double = any(x.dtype == torch.float64 for x in [*values, *weights])
     given = [x.to(torch.float64 if is_double else torch.float32) for x in given]

@@ -28,12 +28,8 @@ def form_of(x: Any, layout_of: Callable[[Any], Layout]) -> Any:
         return x
     if kind is tuple or kind is list or kind is torch.Size:
         return (list if kind is list else tuple, *[form_of(item, layout_of) for item in x])
-    if kind is bool or isinstance(x, float):
-        return (
-            bool if kind is bool else float,
-            x,
-            x or str(x),
-        )  # Python holds 1, 1.0 and True equal, and 0.0 and -0.0.
+    if kind is bool or isinstance(x, float):  # Python holds 1, 1.0 and True equal, and 0.0 and -0.0.
+        return (bool if kind is bool else float, x, x or str(x))
     if kind is slice:
         require(not any(isinstance(each, Tensor) for each in (x.start, x.stop, x.step)))
         return (slice, *[form_of(each, layout_of) for each in (x.start, x.stop, x.step)])
@@ -55,10 +51,9 @@ def _filled(form: Any, tensors: Iterator[Any], device: str) -> Any:
     return slice(*items) if form[0] is slice else form[0](items)
 
 
-def _layouts_in(form: Any) -> list[Layout]:
-    if type(form) is Layout:
-        return [form]
-    return [x for item in form for x in _layouts_in(item)] if isinstance(form, tuple) else []
+def _leaves(form: Any) -> list[Any]:
+    """A layout counts as one."""
+    return [x for item in form for x in _leaves(item)] if type(form) is tuple else [form]
 
 
 def input_term(layout: Layout) -> Term:
@@ -102,10 +97,11 @@ class Call:
         return [term.like(layout) for term, layout in zip(result if self.container else [result], self.results)]
 
     def infer(self) -> None:
-        layouts = _layouts_in(self.form)
+        leaves = _leaves(self.form)
+        layouts = [x for x in leaves if type(x) is Layout]
         tensors = [x.empty("meta") for x in layouts]
         arguments, options = self._arguments(tensors, "meta")
-        require(not options.keys() & _NOTHING.keys() and "meta" not in _flat(self.form))
+        require(not options.keys() & _NOTHING.keys() and "meta" not in leaves)
         if not tensors:
             options["device"] = "meta"
         try:
@@ -122,9 +118,8 @@ class Call:
         if self.function in FOR_FLOATS:
             require(all(x.dtype == tensors[0].dtype and x.is_floating_point() for x in tensors))
         if self.function is torch.nn.functional.scaled_dot_product_attention and result.shape == tensors[0].shape:
-            outputs = (
-                [torch.empty_like(tensors[0])] if result.dim() == 4 else outputs
-            )  # As the CPU's kernel lays it out
+            if result.dim() == 4:  # As the CPU's kernel lays it out
+                outputs = [torch.empty_like(tensors[0])]
         self.is_identity = bool(tensors) and result is tensors[0]
         self.is_view = bool(tensors) and outputs[0].untyped_storage() is tensors[0].untyped_storage()
         self.results = [Layout(tuple(y.shape), y.stride(), y.dtype, False) for y in outputs]
@@ -138,10 +133,6 @@ class Call:
         except TypeError as error:
             raise Unsupported("pairgrad lacks this form of it") from error
         self.results = [y._replace(requires_grad=term.needs_gradient) for y, term in zip(self.results, terms)]
-
-
-def _flat(form: Any) -> list[Any]:
-    return [x for item in form for x in _flat(item)] if type(form) is tuple else [form]
 
 
 @functools.lru_cache(maxsize=16384)
