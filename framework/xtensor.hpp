@@ -12,7 +12,7 @@ auto view_as_xtensor(const Tensor& x) {
   static_assert(std::is_same_v<T, Stored<T>>, "a tensor's integers are std::int64_t");
   require(x.dtype() == dtype_of<T>, "view_as_xtensor: the tensor is {}, not {}; use cast or to_xtensor", x.dtype(),
           dtype_of<T>);
-  const kernels::Array& array = x.array();
+  const kernels::Array& array = x.read();
   std::vector<std::size_t> shape(array.shape.begin(), array.shape.end());
   std::vector<std::ptrdiff_t> strides;
   std::size_t span = x.size() > 0 ? 1 : 0;
@@ -28,7 +28,7 @@ auto view_as_xtensor(const Tensor& x) {
 /// A copy of `x` with elements of type T.
 template <class T>
 xt::xarray<T> to_xtensor(const Tensor& x) {
-  return view_as_xtensor<Stored<T>>(kernels::contiguous(kernels::cast(x, dtype_of<T>)));
+  return view_as_xtensor<Stored<T>>(kernels::contiguous(kernels::cast(x.read(), dtype_of<T>)));
 }
 
 /// A copy of an xtensor array or expression.

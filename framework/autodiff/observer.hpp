@@ -29,6 +29,8 @@ class Observer {
   virtual void resumed() {}
   /// An operation has made `result`, or a tile of it, or, going backward, a gradient. `result` may be undefined.
   virtual void finished(std::string_view /*operation*/, bool /*backward*/, const Tensor& /*result*/) {}
+  /// The program takes numbers out of `x`.
+  virtual void taking_numbers(const Tensor& /*x*/) {}
   /// A value is being made a constant, by stop_gradient or under NoGrad. The observer may replace it.
   virtual void stopping(Tensor& /*value*/) {}
 

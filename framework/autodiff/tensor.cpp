@@ -2,6 +2,8 @@
 
 #include <ostream>
 
+#include "observer.hpp"
+
 namespace pairgrad {
 
 Tensor::Tensor(kernels::Array array) {
@@ -17,7 +19,7 @@ double Tensor::item() const {
 
 double Tensor::at(const Shape& position) const {
   require(position.rank() == rank(), "at: position {} needs one number per axis of shape {}", position, shape());
-  kernels::Array element = array();
+  kernels::Array element = read();
   for (int axis = 0; axis < rank(); ++axis) {
     const Index count = shape()[axis];
     require(position[axis] >= -count && position[axis] < count, "at: position {} is outside shape {}", position,
@@ -25,6 +27,11 @@ double Tensor::at(const Shape& position) const {
     element = kernels::slice(element, axis, (position[axis] + count) % count, 1);
   }
   return Tensor(element).item();
+}
+
+const kernels::Array& Tensor::read() const {
+  Observer::tell(&Observer::taking_numbers, *this);
+  return array();
 }
 
 kernels::Array Tensor::release() && {

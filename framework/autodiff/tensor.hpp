@@ -77,7 +77,7 @@ class Tensor {
   /// All elements in row-major order, converted to T.
   template <class T = double>
   std::vector<T> to_vector() const {
-    const kernels::Array values = kernels::contiguous(kernels::cast(array(), dtype_of<T>));
+    const kernels::Array values = kernels::contiguous(kernels::cast(read(), dtype_of<T>));
     const auto* first = values.data<Stored<T>>();
     return std::vector<T>(first, first + size());
   }
@@ -101,7 +101,9 @@ class Tensor {
     return value().array;
   }
   operator const kernels::Array&() const { return array(); }
-  /// The same, but an undefined tensor gives an undefined array.
+  /// The same, for numbers that go out to the program, where no derivative can follow them. Observers are told.
+  const kernels::Array& read() const;
+  /// As `array`, but an undefined tensor gives an undefined array.
   kernels::Array array_if_defined() const { return defined() ? array() : kernels::Array{}; }
   /// The same, giving up this handle, so that a kernel may write over memory that nothing else holds.
   kernels::Array release() &&;

@@ -3,9 +3,10 @@
 #include <cstring>
 #include <set>
 
-#include "../autodiff/context.hpp"
+#include "../autodiff/observer.hpp"
 #include "../autodiff/scheduler.hpp"
 #include "../ops.hpp"
+#include "../ops/call_log.hpp"
 #include "trial.hpp"
 
 namespace pairgrad {
@@ -37,15 +38,31 @@ Forward isolated(const Operation& operation) {
   };
 }
 
-// The usual mistake in a rule is to look at a tensor that was not kept for it, which alone would name no operation.
-Operation::Rule naming_itself(Operation::Rule rule) {
+struct LeakDetector final : Observer {
+  void taking_numbers(const Tensor& x) override {
+    if (!x.is_constant()) has_leaked = true;
+  }
+
+  std::atomic<bool> has_leaked = false;
+};
+
+// A rule has two usual mistakes. One is to look at a tensor that was not kept for it, whose error alone would name no
+// operation. The other is to compute with plain numbers, which a second derivative would take for constants.
+Operation::Rule guarded(Operation::Rule rule) {
   return [rule = std::move(rule)](const Tensor& grad, const Call& call, InputGradients& inputs) {
+    std::optional<LeakDetector> detector;
+    if (Recording::current()->is_open() || detail::CallLog::is_open()) detector.emplace();
     try {
       rule(grad, call, inputs);
     } catch (const Error& error) {
       throw Error(fmt::format("{}: in its rule, which has only the tensors that it .reads: {}", inputs.operation(),
                               error.what()));
     }
+    require(
+        !detector || !detector->has_leaked,
+        "{}: its rule takes numbers out of a tensor, so a higher derivative would lack their terms; compute with the "
+        "tensor, or, for a constant, pass it through stop_gradient",
+        inputs.operation());
   };
 }
 
@@ -104,7 +121,7 @@ Tensor operate(Operation operation, std::vector<Tensor> inputs) {
   operation.tiling = {operation.tiling.axes, operation.tiling.summed_length};
   const std::string code = code_of(operation.forward, operation.rule, operation.fused);
   operation.forward = isolated(operation);
-  if (operation.rule) operation.rule = naming_itself(operation.rule);
+  if (operation.rule) operation.rule = guarded(operation.rule);
   return operation.tiling.axes.empty() ? dispatch(std::move(operation), inputs)
                                        : checked(std::move(operation), inputs, code);
 }

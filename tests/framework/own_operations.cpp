@@ -56,6 +56,31 @@ TEST_CASE("a user's row-wise operation joins the tiles, and has derivatives of a
       {.order = 3}, [](auto& v, auto& s) { return rms_norm(v * 2, s) * 2; }, pg::randn({5, 16}, rng), scale));
 }
 
+TEST_CASE("a rule that takes numbers out of a tensor has a first derivative, and an error for a second") {
+  using Reader = std::function<double(const Tensor&)>;
+  const auto square_by = [](const Reader& read) {
+    return [read](const Tensor& x) {
+      const auto rule = [read](const Tensor& g, const pg::Call& call, pg::InputGradients& inputs) {
+        inputs.add(0, g * 2 * read(call.inputs[0]));
+      };
+      const auto forward = [](const pg::Call& call) { return pg::square(call.inputs[0]); };
+      return pg::operate({.name = "mine", .shape = x.shape(), .dtype = x.dtype(), .forward = forward, .rule = rule},
+                         {x});
+    };
+  };
+  const Tensor x = pg::tensor({3.0});
+  for (const Reader& read : std::vector<Reader>{[](auto& v) { return v.item(); }, [](auto& v) { return v.at({0}); },
+                                                [](auto& v) { return pg::to_xtensor<double>(v)(0); },
+                                                [](auto& v) { return pg::view_as_xtensor<float>(v)(0); }}) {
+    const auto f = square_by(read);
+    CHECK(gradient_of(f, x).item() == 6);
+    CHECK(pg::grad(f, x).item() == 6);
+    CHECK_ERROR(pg::hessian(f, x), "mine: its rule takes numbers out of a tensor");
+    CHECK_ERROR(gradient_of([&](auto& v) { return pg::grad(f, v); }, x), "takes numbers out of a tensor");
+  }
+  CHECK(pg::hessian(square_by([](auto& v) { return pg::stop_gradient(v).item(); }), x).item() == 0);
+}
+
 TEST_CASE("a false description of an operation is refused, at any size") {
   const Tensor x = pg::ones({3, 4});
   const Tensor scale = pg::ones({4});
