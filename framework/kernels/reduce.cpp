@@ -111,6 +111,15 @@ Array sum_of_squares(const Array& x, const Axes& axes) {
   return totals;
 }
 
+Array sum_of_squares_backward(const Array& grad, const Array& x) {
+  const Array factors = map(Formula::add, grad, grad);
+  // As above, float32 is used only if it loses nothing.
+  const auto fits = [](double factor) { return factor == 0 || std::isnormal(static_cast<float>(factor)); };
+  const double* first = factors.data<double>();
+  const DType dtype = std::all_of(first, first + factors.size(), fits) ? x.dtype : grad.dtype;
+  return cast(map(Formula::multiply, cast(x, dtype), cast(factors, dtype)), x.dtype);
+}
+
 Array max_backward(const Array& grad, const Array& top, const Array& x, const Axes& axes) {
   const int first = axes.rank() > 0 ? static_cast<int>(axes[0]) : 0;
   const Index outer = x.shape.before(first).elements();

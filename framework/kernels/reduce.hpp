@@ -12,6 +12,8 @@ namespace pairgrad::kernels {
 Array sum(const Array& x, const Axes& axes);
 /// The same of a float array's squares, as float64. Those of float32 values then neither overflow nor underflow.
 Array sum_of_squares(const Array& x, const Axes& axes);
+/// The gradient of `x`, given that of those sums.
+Array sum_of_squares_backward(const Array& grad, const Array& x);
 
 /// NaN if any value is. No reduced axis may be empty.
 Array max(const Array& x, const Axes& axes);

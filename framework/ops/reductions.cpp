@@ -183,8 +183,12 @@ Tensor sum(const Tensor& x, const Over& over, Flag keep_axes) {
 Tensor detail::sum_of_squares(const Tensor& x, const Over& over, bool keep_axes) {
   const Reduction reduction("sum_of_squares", x.shape(), over, keep_axes);
   const Axes& axes = reduction.axes;
+  // The gradient of the squares has their range, so it too may need float64 where its product with `x` does not.
   const auto rule = [axes](const Tensor& g, const Call& call, InputGradients& inputs) {
-    inputs.add(0, call.inputs[0] * cast(2 * reshape(g, reduced(inputs.shape(0), axes)), call.inputs[0].dtype()));
+    inputs.add(0, cast(call.inputs[0] * (2 * reshape(g, reduced(inputs.shape(0), axes))), call.inputs[0].dtype()));
+  };
+  const auto fused = [axes](const Array& g, const Call& call, InputGradients& inputs) {
+    inputs.add(0, kernels::sum_of_squares_backward(kernels::reshape(g, reduced(inputs.shape(0), axes)), call[0]));
   };
   return dispatch(
       {.name = "sum_of_squares",
@@ -192,6 +196,7 @@ Tensor detail::sum_of_squares(const Tensor& x, const Over& over, bool keep_axes)
        .dtype = DType::float64,
        .forward = [axes](Call& call) { return kernels::reshape(kernels::sum_of_squares(call[0], axes), call.shape); },
        .rule = rule,
+       .fused = fused,
        .reads = reads::inputs(0),
        .tiling = {reduction.summed_axes}},
       {as_float(x)});

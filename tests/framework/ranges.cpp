@@ -34,6 +34,20 @@ TEST_CASE("a norm and its gradient are right wherever the norm is in range") {
   CHECK(pg::norm(pg::tensor({1.0, infinity})).item() == infinity);
 }
 
+TEST_CASE("the gradients of normalize and rms_norm keep both their terms at any scale") {
+  for (const auto& [dtype, unit] :
+       {std::pair{DType::float32, 1e25}, {DType::float32, 1e-25}, {DType::float64, 1e200}, {DType::float64, 1e-200}}) {
+    const Tensor x = pg::tensor({3 * unit, 4 * unit}, dtype);
+    const auto check = [&, want = pg::Literal{0.128 / unit, -0.096 / unit}](const auto& first) {
+      CHECK(error_in(gradient_of(first, x), want) < 1e-6);
+      const pg::Tape tape;  // Under a tape, `grad` takes the plain rule.
+      CHECK(error_in(pg::grad(first, x), want) < 1e-6);
+    };
+    check([](const Tensor& v) { return pg::normalize(v, 2, 0, 0)[0]; });
+    check([](const Tensor& v) { return pg::rms_norm(v, {}, 0)[0] / std::sqrt(2); });
+  }
+}
+
 TEST_CASE("a remainder is exact and has the sign of its divisor, however large the quotient") {
   pg::Rng rng(0);
   for (const DType dtype : float_types) {
