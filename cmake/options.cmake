@@ -28,10 +28,6 @@ function(pairgrad_instruction_set set)
   pairgrad_tune(${target})
   # GCC would otherwise undo the interleaving of independent chains of arithmetic.
   target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
-  if(CMAKE_CXX_FLAGS MATCHES "sanitize=address")
-    # Tracking the scope of each vector temporary would more than double the time to compile these.
-    target_compile_options(${target} PRIVATE -fno-sanitize-address-use-after-scope)
-  endif()
   if(ARGN)
     # In every build type, so that no function with these instructions is left for the linker to share.
     target_compile_options(${target} PRIVATE ${ARGN} -O3 -fno-lto)
