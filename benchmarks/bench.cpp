@@ -76,7 +76,7 @@ std::pair<Layer, double> make_layer(const Settings& settings, pg::Rng& rng) {
   const double multiply = 6 * projection + triangle;
   const double attend = 5 * projection + 2 * triangle;
   const double block = 2 * multiply + 2 * attend + 8 * projection;
-  const auto random = [&](auto module) { return with_random_weights(module, settings, rng); };
+  const auto random = [&](auto module) { return with_random_weights(std::move(module), settings, rng); };
   if (settings.module == "triangle_multiplication") return {random(pg::TriangleMultiplication({c}, rng)), multiply};
   if (settings.module == "triangle_attention") return {random(pg::TriangleAttention({c}, rng)), attend};
   if (settings.module == "pair_block") return {random(pg::PairBlock({c}, rng)), block};

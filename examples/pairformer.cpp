@@ -9,8 +9,8 @@ struct Walks {
 };
 
 Walks walks(pg::Index count, pg::Rng& rng) {
-  std::vector<pg::Tensor> sequences;
-  for (pg::Index i = 0; i < count; ++i) sequences.push_back(pg::randint({5 + rng.below(4)}, 3, rng));
+  std::vector<pg::Tensor> sequences(count);
+  for (pg::Tensor& sequence : sequences) sequence = pg::randint({5 + rng.below(4)}, 3, rng);
   const pg::Padded turns = pg::pad_batch(sequences);
   const pg::Tensor heading = pg::cumsum(turns.values - 1, -1);
   return {turns, pg::cumsum(pg::stack({pg::cos(heading), pg::sin(heading)}, -1), -2)};

@@ -63,7 +63,7 @@ Formula erased(M module, Call call) {
     formula.initial_weights.emplace_back(member.path, member.value());
     *member.parameter = placeholder;
   }
-  formula.run = [module, call](const Tensors& weights, const Tensors& inputs, Rng* rng) {
+  formula.run = [module = std::move(module), call](const Tensors& weights, const Tensors& inputs, Rng* rng) {
     M filled = module;
     for (std::size_t i = 0; const Member& member : Members(filled))
       *member.parameter = Parameter::standing_for(weights.at(i++));

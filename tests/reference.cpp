@@ -97,7 +97,7 @@ class Options {
   explicit Options(json values) : unread_(std::move(values)) {}
 
   template <class T>
-  T get(const std::string& name, T otherwise) {
+  T get(const std::string& name, const T& otherwise) {
     const json value = unread_[name];
     unread_.erase(name);
     return value.is_null() ? otherwise : value.get<T>();

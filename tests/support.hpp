@@ -35,7 +35,7 @@ inline bool mentions(const std::string& text, std::string_view part) { return te
 
 #define CHECK_MENTIONS(text, part)               \
   do {                                           \
-    const std::string said = (text);             \
+    const std::string& said = (text);            \
     CHECK_MESSAGE(mentions(said, (part)), said); \
   } while (false)
 #define CHECK_ERROR(expression, part) CHECK_MENTIONS(error_of([&] { (void)(expression); }), part)

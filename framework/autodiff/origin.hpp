@@ -27,7 +27,7 @@ struct Place {
   Identity owner = 0;
   Index slot = 0;
 
-  friend auto operator<=>(const Place&, const Place&) = default;  // NOLINT(modernize-use-nullptr): a false alarm
+  friend auto operator<=>(const Place&, const Place&) = default;
 };
 
 enum class Source {

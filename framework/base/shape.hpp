@@ -24,7 +24,7 @@ class Shape {
   Shape() = default;
   Shape(std::initializer_list<Index> sizes) : Shape(sizes.begin(), sizes.end()) {}
   template <std::input_iterator Iterator>
-  Shape(Iterator first, Iterator last) {
+  Shape(Iterator first, const Iterator& last) {
     for (; first != last; ++first) push_back(static_cast<Index>(*first));
   }
 

@@ -12,7 +12,7 @@ struct AttentionInputs {
   Array bias;         ///< Omitted, or [..., K] that broadcasts to [..., Q, K]
   Array mask;         ///< Likewise
   Array dropout;      ///< Likewise
-  Index horizon = 0;  ///< 1 for causal attention: the first query sees so many keys, and each later one sees one more.
+  Index horizon = 0;  ///< If above 0, as when causal, the first query sees so many keys and each next one more.
 };
 
 struct Attended {

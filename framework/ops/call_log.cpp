@@ -142,6 +142,7 @@ std::vector<Tensor> CallLog::pull_back(std::span<const Tensor> cotangents) const
     node->rule(grads, inputs);
   }
   std::vector<Tensor> gradients;
+  gradients.reserve(argument_slots_.size());
   for (const Index slot : argument_slots_) {
     gradients.push_back(sums[slot].total.defined() ? take(slot) : zeros(sums[slot].shape, sums[slot].dtype));
   }

@@ -15,8 +15,8 @@ Shape without(const Shape& shape, int axis) { return shape.before(axis) + shape.
 // An operation whose result shares the memory of `x`. `undo` brings the result's gradient back to the shape of `x`.
 // `axes` is a function, since writing them out would cost more than the view of a constant does.
 template <class MakeAxes, class Forward, class Undo>
-Tensor view(const char* name, MakeAxes axes, const Tensor& x, const Shape& shape, Forward forward, Undo undo,
-            const Operation::FusedRule& fused = {}) {
+Tensor view(const char* name, MakeAxes axes, const Tensor& x, const Shape& shape, const Forward& forward,
+            const Undo& undo, const Operation::FusedRule& fused = {}) {
   if (x.is_constant() && !x.is_deferred() && !context().observer) {
     Recording::current()->note_use(x);
     return forward(x.array(), shape);

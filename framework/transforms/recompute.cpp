@@ -93,7 +93,7 @@ struct Replay {
 
 std::vector<Tensor> detail::record_replay(Replayable function) {
   const auto replay = std::make_shared<Replay>(Replay{std::move(function)});
-  const std::shared_ptr<Recording> outer = Recording::current();
+  const std::shared_ptr<Recording> outer = Recording::current();  // NOLINT(performance-*): it is replaced below
   // A log needs to see each call, so that it can apply each rule. The function then runs once, as any other would.
   if (!outer->is_open() || CallLog::is_open()) {
     std::vector<Tensor> outputs = replay->run(context().recording, true);

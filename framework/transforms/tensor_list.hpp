@@ -40,7 +40,7 @@ constexpr bool takes_one_by_one = [] {
 }();
 
 template <class Result>
-std::vector<Tensor> to_list(Result result) {
+std::vector<Tensor> to_list(Result result) {  // NOLINT(performance-unnecessary-value-param): most kinds are moved
   if constexpr (std::is_same_v<Result, std::vector<Tensor>>) {
     return result;
   } else if constexpr (std::is_convertible_v<Result, Tensor>) {

@@ -320,8 +320,8 @@ TEST_CASE("chains are the same whichever program wrote them, with or without TER
   CHECK(read_structure(folder / "dimer.pdb").size() == 2);
 
   const std::string text = read_text(structure("chains/plain.pdb"));
-  for (const std::string name : {"HIE A", "HISDA"}) {
-    pg::replace_file(folder / "renamed.pdb", std::regex_replace(text, std::regex("ALA A(   [135])"), name + "$1"));
+  for (const char* name : {"HIE A$1", "HISDA$1"}) {
+    pg::replace_file(folder / "renamed.pdb", std::regex_replace(text, std::regex("ALA A(   [135])"), name));
     const std::vector<Chain> chains = read_structure(folder / "renamed.pdb");
     CHECK((chains.size() == 1 && chains[0].name == "A" && chains[0].points == plain));
   }

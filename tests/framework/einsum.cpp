@@ -55,6 +55,7 @@ struct Problem {
     for (const auto& [label, size] : sizes) all.push_back(size);
     for (const char label : output) shape.push_back(sizes.at(label));
     std::vector<std::vector<double>> values;
+    values.reserve(operands.size());
     for (const Tensor& operand : operands) values.push_back(operand.to_vector());
     std::vector<double> result(shape.elements());
     for (Index flat = 0; flat < all.elements(); ++flat) {

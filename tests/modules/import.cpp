@@ -193,7 +193,7 @@ TEST_CASE("a ModuleList, a MultiheadAttention and tied weights load from PyTorch
   const pg::Arrays textbook = pg::load_arrays(weights("pytorch_self_attention.safetensors"));
   pg::NamedTensors state{{"net.layers.0.weight", pg::randn({3, 2}, rng)},
                          {"net.layers.1.weight", pg::randn({3, 2}, rng)}};
-  for (const std::string leaf : {"weight", "bias"}) {
+  for (const std::string& leaf : std::vector<std::string>{"weight", "bias"}) {
     state["net.attention.in_proj_" + leaf] =
         pg::concatenate({textbook["query." + leaf], textbook["key." + leaf], textbook["value." + leaf]});
     state["net.attention.out_proj." + leaf] = textbook["fc." + leaf];
