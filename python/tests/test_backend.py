@@ -61,6 +61,14 @@ def test_a_model_agrees_at_each_length_and_is_traced_once(name):
     assert counters["stats"]["unique_graphs"] == 1 or IS_OLD
 
 
+def test_everyday_layers_are_taken_under_the_names_that_tracing_gives_them():
+    layers = nn.Sequential(nn.RMSNorm(8), nn.ZeroPad1d(4), nn.GLU(), nn.ELU(), nn.Mish(), nn.LogSigmoid())
+    x = torch.randn(5, 8)
+    report()
+    assert_close([torch.compile(layers, backend="pairgrad")(x)], [layers(x)])
+    assert (counts := report()).taken and not counts.left
+
+
 def test_pytorch_finds_the_back_end_without_an_import():
     program = "import torch; print(torch.compile(lambda x: x.exp() + 1, backend='pairgrad')(torch.zeros(1)).item())"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "2.0\n"

@@ -10,7 +10,7 @@ from pairgrad.torch.backend import run_recorded
 from pairgrad.torch.backend.table import TRANSLATIONS
 
 NAMES = {getattr(f, "__self__", f).__name__ if f.__name__ == "__get__" else f.__name__ for f in TRANSLATIONS}
-OTHERS = {"linalg.vector_norm", "linalg.norm", "linalg.cross", "__radd__", "__rmul__"}
+OTHERS = {"linalg.vector_norm", "linalg.norm", "linalg.cross", "__radd__", "__rmul__", "logsigmoid"}
 # No sample of these has a form that pairgrad takes.
 NEVER_TAKEN = {"div_floor_rounding", "div_trunc_rounding", "norm_nuc", "norm_inf", "std_unbiased", "var_unbiased"}
 NEVER_TAKEN |= {"addmm", "contiguous", "nn.functional.silu_complex"}

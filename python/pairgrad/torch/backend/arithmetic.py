@@ -111,6 +111,30 @@ def softplus(out: Layout, input: Term, beta: float = 1, threshold: float = 20) -
     return op.where(op.gt(scaled, threshold), input, smooth if beta == 1 else op.div(smooth, beta))
 
 
+@takes("F.elu", floats=True)
+def elu(out: Layout, input: Term, alpha: float = 1) -> Term:
+    is_positive = op.gt(input, 0.0)
+    # exp(x) - 1 is 2 t / (1 - t) for t = tanh(x / 2), which keeps the digits of a small x.
+    t = op.tanh(op.mul(op.where(is_positive, 0.0, input), 0.5))
+    return op.where(is_positive, input, op.div(op.mul(t, 2.0 * alpha), op.sub(1.0, t)))
+
+
+@takes("F.mish", floats=True)
+def mish(out: Layout, input: Term) -> Term:
+    return op.mul(input, op.tanh(op.softplus(input)))
+
+
+@takes("F.logsigmoid", floats=True)
+def logsigmoid(out: Layout, input: Term) -> Term:
+    return op.neg(op.softplus(op.neg(input)))
+
+
+@takes("F.glu", floats=True)
+def glu(out: Layout, input: Term, dim: int = -1) -> Term:
+    half = out.shape[dim]
+    return op.mul(op.slice(input, dim, 0, half, 1), op.sigmoid(op.slice(input, dim, half, 2 * half, 1)))
+
+
 @takes("isnan")
 def isnan(out: Layout, input: Term) -> Term:
     return op.isnan(input)

@@ -107,7 +107,7 @@ class Call:
         try:
             result = tensors[0] if self.function is Tensor.cpu else self.function(*arguments, **options)
         except Exception as error:
-            raise Unsupported("its result's shape depends on the numbers, or its arguments are wrong") from error
+            raise Unsupported("PyTorch cannot give its result's shape without computing it") from error
         self.container = type(result) if isinstance(result, tuple) else None
         outputs = result if self.container else [result]
         require(all(isinstance(y, Tensor) for y in outputs))

@@ -121,7 +121,7 @@ def layer_norm(
     return op.reshape(op.layer_norm(*(_merged(x, shape) for x in (input, weight, bias)), eps), out.shape)
 
 
-@takes("F.rms_norm", floats=True)
+@takes("F.rms_norm rms_norm", floats=True)
 def rms_norm(out: Layout, input: Term, shape: Sequence[int], weight: Term | None = None, eps: Any = None) -> Term:
     return op.reshape(op.rms_norm(_merged(input, shape), _merged(weight, shape), eps), out.shape)
 
@@ -143,6 +143,12 @@ def matmul(out: Layout, input: Term, other: Term) -> Term:
 def addmm(out: Layout, input: Term, mat1: Term, mat2: Term, *, beta: float = 1, alpha: float = 1) -> Term:
     require(beta == alpha == 1)
     return op.linear(mat1, mat2, input) if input.shape == mat2.shape[1:] else op.add(input, op.matmul(mat1, mat2))
+
+
+@takes("baddbmm", floats=True)
+def baddbmm(out: Layout, input: Term, batch1: Term, batch2: Term, *, beta: float = 1, alpha: float = 1) -> Term:
+    require(beta == alpha == 1)
+    return op.add(matmul(out, batch1, batch2).like(out), input)
 
 
 @takes("einsum", floats=True)

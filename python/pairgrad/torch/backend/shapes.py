@@ -144,7 +144,7 @@ def repeat_interleave(out: Layout, input: Term, repeats: int, dim: int) -> Term:
     return op.reshape(op.broadcast_to(op.reshape(input, (*before, 1, *after)), (*before, repeats, *after)), out.shape)
 
 
-@takes("F.pad")
+@takes("F.pad native.pad")
 def pad(out: Layout, input: Term, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Term:
     require(mode == "constant" and min(pad, default=0) >= 0)
     for i, (before, after) in enumerate(zip(pad[::2], pad[1::2])):

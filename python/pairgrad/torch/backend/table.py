@@ -51,6 +51,7 @@ def takes(names: str, floats: bool = False) -> Callable[[Translation], Translati
     """
     homes: dict[str, list[Any]]
     homes = {"": [torch, Tensor], "F": [torch.nn.functional], "linalg": [torch.linalg], "Tensor": [Tensor]}
+    homes["native"] = [torch._C._nn]  # What some of `F` call, and so what a traced graph has in their place
 
     def enter(translation: Translation) -> Translation:
         for prefix, _, name in (each.rpartition(".") for each in names.split()):
