@@ -1,7 +1,7 @@
 pkg_check_modules(pangocairo REQUIRED IMPORTED_TARGET pangocairo)
 find_package(ZLIB REQUIRED)
 
-# Apart, and as C++17, which is all that clang-tidy 14 can parse gemmi 0.5 as.
+# Apart, and as C++17, which is all that clang-tidy can parse gemmi 0.5 as.
 add_library(distogram-structure OBJECT atoms.cpp structure.cpp)
 target_compile_features(distogram-structure PRIVATE cxx_std_17)
 target_link_libraries(distogram-structure PUBLIC ZLIB::ZLIB)
