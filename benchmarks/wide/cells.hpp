@@ -139,7 +139,8 @@ inline double checksum(const Tensors& tensors) {
 
 inline double least_seconds(const Step& step, double budget) {
   double least = INFINITY;
-  for (double spent = 0, repeats = 0; repeats < 2 || spent < budget; ++repeats) {
+  double spent = 0;
+  for (Index repeats = 0; repeats < 2 || spent < budget; ++repeats) {
     const auto start = std::chrono::steady_clock::now();
     step();
     const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

@@ -56,8 +56,8 @@ inline std::map<std::string, Program> programs(std::uint64_t seed) {
            }},
           {"a list of losses",
            [=](Index n) {
-             std::vector<Tensor> losses;
-             for (Index i = 0; i < n; ++i) losses.push_back(pg::mean(pg::square(layer(loaded(i)))));
+             std::vector<Tensor> losses(n);
+             for (Index i = 0; i < n; ++i) losses[i] = pg::mean(pg::square(layer(loaded(i))));
              pg::mean(pg::stack(losses)).item();
            }},
           {"a metric kept from each tape",
